@@ -1,0 +1,35 @@
+"""Read the hole in a picture of a mask, however it was saved."""
+
+import cv2
+import numpy as np
+
+from ..media import Frame, Hole, to_eight_bits
+from ..sphere import Size
+
+DARK = 32  # levels up to here are labels if nothing is brighter, and noise otherwise
+
+
+def hole_in(picture: Frame, *, lossy: bool) -> Hole:
+    """The pixels (H, W) that are white, coloured or labelled, and not black or transparent."""
+    level = np.maximum(np.maximum(picture[..., 0], picture[..., 1]), picture[..., 2])
+    if level.max() > 255:
+        level = to_eight_bits(level)
+    if picture.shape[2] == 4:
+        opaque = to_eight_bits(picture[..., 3]) > DARK
+        if not opaque.all():
+            level = level * opaque
+            if level.max() <= DARK:  # dark strokes on a clear layer
+                return opaque
+    peak = int(level.max())
+    if lossy:
+        return level > max(peak // 2, DARK)
+    return level > (DARK if peak > DARK else 0)
+
+
+def fit(hole: Hole, size: Size) -> Hole:
+    """A hole at another size. Shrinking keeps every pixel that it touches, so that no thin part is lost."""
+    if hole.shape == size:
+        return hole
+    if hole.shape[0] >= size[0] and hole.shape[1] >= size[1]:
+        return cv2.resize(hole.astype(np.float32), size[::-1], interpolation=cv2.INTER_AREA) > 0
+    return cv2.resize(hole * np.uint8(255), size[::-1], interpolation=cv2.INTER_LINEAR) > 127

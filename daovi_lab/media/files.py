@@ -1,0 +1,85 @@
+"""Choose a reader or a writer by the path, and never leave a half-written or wrongly replaced output."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+
+from ..errors import InputError
+from .footage import Footage, Frame, Hole
+from .images import IMAGE_SUFFIXES, open_images, write_folder, write_photo
+from .video_in import open_video
+from .video_out import VIDEO_ENCODERS, write_video
+
+
+def open_footage(path: Path) -> Footage:
+    """A video, a folder of frames or a photo."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if path.is_dir():
+        return open_images(path)
+    if not path.stat().st_size:
+        raise InputError(f"{path} is empty")
+    return open_images(path) if path.suffix.lower() in IMAGE_SUFFIXES else open_video(path)
+
+
+def check_output(path: Path, inputs: Iterable[Path], *, overwrite: bool) -> None:
+    """Refuse an output that is of no known kind, or whose writing would lose anything unasked."""
+    suffix = path.suffix.lower()
+    if suffix and suffix not in {*IMAGE_SUFFIXES, *VIDEO_ENCODERS} and not path.is_dir():
+        kinds = ", ".join([*VIDEO_ENCODERS, *sorted(IMAGE_SUFFIXES)])
+        raise InputError(f"cannot write {path}: use {kinds}, or no suffix for a folder of frames")
+    for source in filter(Path.exists, inputs):
+        if path.exists() and any(map(path.samefile, [source, *source.resolve().parents, *source.absolute().parents])):
+            raise InputError(
+                f"{path} {'is' if path.samefile(source) else 'holds'} the input {source}: choose another output"
+            )
+        if suffix in IMAGE_SUFFIXES and path.parent.exists() and path.parent.samefile(source):
+            raise InputError(f"{path} would be among the frames of the input {source}: choose another output")
+    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        return
+    if not overwrite:
+        raise InputError(f"{path} exists: choose another output, or pass --overwrite")
+    if path.is_dir():
+        for entry in path.iterdir():
+            if entry.is_dir() or not (entry.suffix.lower() == ".png" or entry.name in (".DS_Store", "Thumbs.db")):
+                raise InputError(f"will not replace {path}: it holds {entry.name}, which is not a PNG frame")
+    elif not suffix:
+        raise InputError(f"will not replace the file {path} by a folder of frames")
+
+
+def write_footage(
+    edits: Iterator[tuple[Frame, Hole]], path: Path, like: Footage, *, spherical: bool = True
+) -> list[str]:
+    """Write the edited frames of `like` to a path that `check_output` has passed. Returns what was not kept."""
+    suffix = "" if path.is_dir() else path.suffix.lower()
+    if suffix in IMAGE_SUFFIXES and like.count > 1:
+        raise InputError(f"{path} is one picture, but there are {like.count} frames: write a video or a folder")
+    with staged(path) as draft:
+        if suffix in VIDEO_ENCODERS:
+            return write_video(edits, draft, like, spherical=spherical)
+        if suffix:
+            ((frame, _),) = edits
+            return write_photo(frame, draft, like)
+        write_folder((frame for frame, _ in edits), draft, like)
+        return []
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A hidden place in which to write `path`. It takes the place of `path` only if all goes well."""
+    target = path.resolve()
+    # The nearest folder that exists is on the right disk, and a failure then leaves no new folder behind.
+    nearest = next(parent for parent in target.parents if parent.exists())
+    try:
+        with tempfile.TemporaryDirectory(prefix=".daovi-lab-unfinished-", dir=nearest) as scratch:
+            draft, old = Path(scratch, f"new{path.suffix}"), Path(scratch, "old")
+            yield draft
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if target.is_dir():
+                target.rename(old)
+            draft.replace(target)
+    except (OSError, av.FFmpegError) as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
