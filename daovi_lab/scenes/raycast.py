@@ -1,0 +1,132 @@
+"""What rays see of a scene at one instant."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .. import sphere
+from .scene import GROUND_MARGIN, Scene
+from .solids import hit_distance, surface
+from .textures import PAVING, look_up
+
+SURROUNDINGS, GROUND = -2, -1  # in place of a solid's index
+GROUND_TILE = 3.0  # metres
+SHADOW = (0.6, 0.63, 0.72)  # the light that the sky alone gives
+
+
+@dataclass(frozen=True)
+class Hits:
+    """Where N rays end."""
+
+    distance: Tensor  # (N,): infinite on the surroundings
+    solid: Tensor  # (N,): an index over the solids of all things, GROUND or SURROUNDINGS
+    shaded: Tensor  # (N,): on the ground and out of the sun
+
+
+def _passing(origins: Tensor, rays: Tensor, centres: Tensor, radii: Tensor) -> Tensor:
+    """Which of N rays, from one point or in one direction, pass through each of G balls: (G, N)."""
+    if len(origins) == 1:
+        clearance = sphere.dot(centres - origins, centres - origins) - radii**2
+        return (centres - origins) @ rays.T > clearance.abs().sqrt().where(clearance > 0, -torch.inf)[:, None]
+    origins, centres = (points - sphere.dot(points, rays)[:, None] * rays for points in (origins, centres))
+    return (
+        torch.addmm(sphere.dot(origins, origins), centres, origins.T, alpha=-2)
+        < (radii**2 - sphere.dot(centres, centres))[:, None]
+    )
+
+
+class Instant:
+    """A scene with every solid in its place for one time."""
+
+    def __init__(self, scene: Scene, time: float) -> None:
+        self.scene = scene
+        self.solids = [solid for thing in scene.things for solid in thing.solids]
+        turns, centres = zip(*(thing.poses(time) for thing in scene.things), strict=True)
+        self.turns, self.centres = torch.cat(turns), torch.cat(centres)
+        self.half = torch.tensor([solid.half for solid in self.solids])
+        self.round = torch.tensor([solid.round for solid in self.solids])
+        self.owners = torch.tensor([index for index, thing in enumerate(scene.things) for _ in thing.solids])
+        radii = torch.where(self.round, self.half[:, 0] + self.half[:, 1], sphere.length(self.half))
+        self._balls = []  # the solids of each thing, and the centre and radius of a ball round them
+        for index in range(len(scene.things)):
+            members = (self.owners == index).nonzero()[:, 0].tolist()
+            centre = self.centres[members].mean(0)
+            self._balls.append(
+                (members, centre, (sphere.length(self.centres[members] - centre) + radii[members]).max())
+            )
+
+    def cast(self, origin: Tensor, rays: Tensor) -> tuple[Hits, Hits]:
+        """Where rays (N, 3) from one point (3,) end: without the unwanted things, and with them."""
+        distance = (-origin[1] / rays[:, 1]).where(rays[:, 1] > 1e-6, 1e6)
+        x, _, z = (origin + rays * distance[:, None]).unbind(-1)
+        middle = self.scene.ground_length / 2
+        paved = (x.abs() < GROUND_MARGIN) & ((z - middle).abs() < GROUND_MARGIN + middle) & (rays[:, 1] > 1e-6)
+        empty = Hits(
+            distance.where(paved, torch.inf), torch.where(paved, GROUND, SURROUNDINGS), torch.zeros_like(paved)
+        )
+        clean = self._add_things(empty, origin, rays, unwanted=False)
+        return clean, self._add_things(clean, origin, rays, unwanted=True)
+
+    def _add_things(self, hits: Hits, origin: Tensor, rays: Tensor, *, unwanted: bool) -> Hits:
+        distance, solid = hits.distance.clone(), hits.solid.clone()
+        self._meet(origin[None], rays, distance, solid, unwanted)
+        lit = ((solid == GROUND) & ~hits.shaded).nonzero()[:, 0]
+        points = sphere.vectors(*(origin + rays[lit] * distance[lit, None]).unbind(-1))
+        blocker = solid[lit]
+        self._meet(points, self.scene.sun[None], torch.full((len(lit),), torch.inf), blocker, unwanted)
+        return Hits(distance, solid, (hits.shaded & (solid == GROUND)).index_put((lit,), blocker != GROUND))
+
+    def _meet(self, origins: Tensor, rays: Tensor, distance: Tensor, solid: Tensor, unwanted: bool) -> None:
+        """Shorten `distance` and update `solid` (N,) in place. Of `origins` and `rays` one is (1, 3), one (N, 3)."""
+        balls = [ball for ball, thing in zip(self._balls, self.scene.things, strict=True) if thing.unwanted == unwanted]
+        if not balls:
+            return
+        # Only the rays that pass through a ball round a whole thing are tried on its solids.
+        groups, centres, radii = zip(*balls, strict=True)
+        for members, passing in zip(
+            groups, _passing(origins, rays, torch.stack(centres), torch.stack(radii)), strict=True
+        ):
+            near = passing.nonzero()[:, 0]
+            if not len(near):
+                continue
+            starts, headings = (array.T if len(array) == 1 else array.T[:, near] for array in (origins, rays))
+            nearest, which = distance[near], solid[near]
+            into = self.turns[members].mT
+            starts, headings = into @ (starts - self.centres[members, :, None]), into @ headings
+            for member, start, heading in zip(members, starts, headings, strict=True):
+                reached = hit_distance(self.solids[member], start.T, heading.T)
+                nearest, which = torch.minimum(nearest, reached), which.masked_fill(reached < nearest, member)
+            distance[near], solid[near] = nearest, which
+
+    def to_own_axes(self, points: Tensor, solid: Tensor) -> Tensor:
+        """Points (N, 3) of the world in the axes of the solids (N,)."""
+        return sphere.turn(points - self.centres[solid], self.turns[solid].mT)
+
+    def to_world(self, points: Tensor, solid: Tensor) -> Tensor:
+        """The inverse of `to_own_axes`."""
+        return sphere.turn(points, self.turns[solid]) + self.centres[solid]
+
+    def shade(self, hits: Hits, origin: Tensor, rays: Tensor, sky: Tensor, pixel_angle: float) -> Tensor:
+        """The colours (3, N) at the ends of rays (N, 3), for pixels `pixel_angle` wide, under the panorama `sky`."""
+        colours = torch.empty(3, len(rays))
+        far, paved, solid = (
+            where.nonzero()[:, 0] for where in (hits.solid < GROUND, hits.solid == GROUND, hits.solid > GROUND)
+        )
+        points, footprint = origin + rays * hits.distance[:, None], hits.distance * pixel_angle
+        colours[:, far] = sphere.sample(sky, rays[far])
+
+        x, _, z = (points[paved] / GROUND_TILE).unbind(-1)
+        stretched = footprint[paved] / rays[paved, 1] ** 0.75 / GROUND_TILE  # a slanting look covers more ground
+        paving = look_up(self.scene.textures, torch.tensor(PAVING), x, z, stretched)
+        light = torch.where(hits.shaded[paved], torch.tensor(SHADOW)[:, None], 1)
+        colours[:, paved] = paving * light * torch.tensor(self.scene.ground_colour)[:, None]
+
+        index = hits.solid[solid]
+        normal, u, v = surface(self.half[index], self.round[index], self.to_own_axes(points[solid], index))
+        normal = sphere.turn(normal, self.turns[index])
+        looks = torch.tensor([(*solid.colour, solid.texture, solid.tile) for solid in self.solids])[index].T
+        pattern = look_up(self.scene.textures, looks[3], u / looks[4], v / looks[4], footprint[solid] / looks[4])
+        light = torch.tensor(SHADOW)[:, None] * (1 - 0.3 * normal[:, 1]) + 0.45 * (normal @ self.scene.sun).clamp_min(0)
+        colours[:, solid] = pattern * looks[:3] * light
+        return colours.clamp(0, 1)
