@@ -1,0 +1,62 @@
+"""Complete the flow inside the holes, from round them and from other times.
+
+Each hidden vector is the least-squares fit to the evidence nearby. An edge that runs into a hole
+thus fixes the motion across itself, and a blank sky, whose flow is a guess, has little say.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from .. import sphere
+from ..threads import parallel_map
+from . import evidence
+from .estimators import FlowEstimator, dis
+from .fields import Motion, then_turn, warp
+from .measure import Measured, measure
+
+# Beside evidence of the same moment at the same distance, other times count for this much:
+SAME_PLACE = 0.02  # over the square of the frames between; suits a camera that travels steadily
+SAME_SPOT = 0.005  # times MEMORY for each frame between; suits things that move on their own
+MEMORY = 0.75
+
+
+def estimate_motion(frames: Tensor, holes: Tensor, estimator: FlowEstimator = dis) -> Motion:
+    """The motion of two or more frames (T, 3, H, W) in 0 to 1. What lies under `holes` (T, H, W) has no effect."""
+    if len(frames) < 2:
+        raise ValueError("motion needs at least two frames")
+    return complete(
+        parallel_map(lambda t: measure(frames[t : t + 2], holes[t : t + 2], estimator), range(len(frames) - 1))
+    )
+
+
+def complete(pairs: Sequence[tuple[Measured, Measured]]) -> Motion:
+    """The motion of a clip, holes included, from what was measured between each two frames."""
+    forward, backward = zip(*pairs, strict=True)
+    flows = parallel_map(_complete_one_way, [forward, backward[::-1]])
+    return Motion(torch.stack(flows[0]), torch.stack(flows[1][::-1]))
+
+
+def _complete_one_way(steps: Sequence[Measured]) -> list[Tensor]:
+    """The flows (3, h, w) of consecutive steps in one direction of time."""
+    found = torch.stack([step.evidence for step in steps])
+    times = torch.arange(len(steps), device=found.device)
+    weights = (SAME_PLACE / (times - times[:, None]).square().clamp_min(1)).fill_diagonal_(1)
+    pooled = (weights @ found.flatten(1)).view_as(found)
+
+    rough = [sphere.resize(_patch(step, near), sphere.size_of(found)) for step, near in zip(steps, pooled, strict=True)]
+    for order in (range(len(steps)), range(len(steps))[::-1]):
+        carried = torch.zeros_like(found[0])
+        for last, t in pairwise(order):
+            carried = MEMORY * warp(carried + found[last], rough[t] if last > t else -rough[last])
+            pooled[t] += SAME_SPOT * carried
+    return [_patch(step, near) for step, near in zip(steps, pooled, strict=True)]
+
+
+def _patch(step: Measured, near: Tensor) -> Tensor:
+    """The whole flow (3, h, w) of a step: as measured where visible, and from the evidence `near` elsewhere."""
+    guess = evidence.solve(evidence.with_prior(sphere.spread(near, power=5), 1e-8))
+    flow = torch.lerp(sphere.resize(guess, sphere.size_of(step.flow)), step.flow, step.visible**2)
+    return then_turn(flow, step.rotation)
