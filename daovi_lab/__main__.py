@@ -1,0 +1,5 @@
+"""`python -m daovi_lab` is the `daovi-lab` command."""
+
+from .cli import main
+
+main()

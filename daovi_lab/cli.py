@@ -1,0 +1,68 @@
+"""The `daovi-lab` command: argument parsing only."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from .errors import InputError
+
+app = typer.Typer(
+    help="Remove things from 360° video.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that exists.")]
+
+
+def _setting(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, show_default=False)
+
+
+@app.command()
+def inpaint(
+    clip: Annotated[Path, Argument(metavar="INPUT", help="An equirectangular video, folder of frames or photo.")],
+    output: Annotated[Path, Option("--output", "-o", help="A video, a photo or, with no suffix, a folder of PNGs.")],
+    mask: Annotated[Path | None, _setting("MASK", "An image, a folder or a video. White is the hole.")] = None,
+    nadir: Annotated[float | None, _setting("DEGREES", "Remove a cap of this radius under the camera.")] = None,
+    grow: Annotated[float | None, _setting("DEGREES", "Widen the mask. Default: 1°, or 2.5 pixels if more.")] = None,
+    method: Annotated[str | None, _setting("NAME", "propagate (default), gfcip or telea.")] = None,
+    flow: Annotated[str | None, _setting("NAME", "The flow estimator: dis (default).")] = None,
+    epsilon: Annotated[float | None, _setting("DEGREES", "The geodesic test's threshold. Default: 0.4°.")] = None,
+    consistency: Annotated[str | None, _setting("NAME", "The test in gfcip: geodesic (default) or euclidean.")] = None,
+    device: Annotated[str | None, _setting("DEVICE", "A torch device. Default: cpu.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Remove what a mask or a nadir cap covers, and fill the hole."""
+    from .inpainting import inpaint_file
+
+    given = {"nadir": nadir, "grow": grow, "method": method, "flow": flow}
+    given |= {"epsilon": epsilon, "consistency": consistency, "device": device}
+    settings = {name: value for name, value in given.items() if value is not None}
+    report = inpaint_file(clip, output, mask, overwrite=overwrite, progress=sys.stderr.isatty(), **settings)
+    print(f"Wrote {output}: {report}.")
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where to write.")] = Path("demo"),
+    overwrite: Overwrite = False,
+) -> None:
+    """Remove a tripod and a passer-by from a generated clip. Needs no network and no files."""
+    from .demo import run_demo
+
+    print(run_demo(output, overwrite=overwrite, progress=sys.stderr.isatty()))
+
+
+def main() -> None:
+    """Run the command. Bad input ends in one line on standard error, and status 1."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwinds, and so clears away an unfinished output
+    try:
+        app(prog_name="daovi-lab")
+    except (InputError, OSError) as error:
+        sys.exit(f"daovi-lab: {' '.join(str(error).splitlines())}")

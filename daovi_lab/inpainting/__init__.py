@@ -1,0 +1,25 @@
+"""The methods, and the pipeline that runs them over a clip."""
+
+from .bridge import bridge_gaps
+from .fill import SteadyFill
+from .gfcip import Conditions, Propagation, gfcip, gfcip_step
+from .jobs import Report, Result, inpaint, inpaint_file
+from .propagate import propagate
+from .shot import Patch, Shot, Sources
+
+__all__ = [
+    "Conditions",
+    "Patch",
+    "Propagation",
+    "Report",
+    "Result",
+    "Shot",
+    "Sources",
+    "SteadyFill",
+    "bridge_gaps",
+    "gfcip",
+    "gfcip_step",
+    "inpaint",
+    "inpaint_file",
+    "propagate",
+]

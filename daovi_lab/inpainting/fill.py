@@ -1,0 +1,41 @@
+"""Invent what no frame sees, steadily in time."""
+
+import torch
+from torch import Tensor
+
+from .. import sphere
+from ..motion import warp
+from .bridge import bridge_gaps
+from .shot import Patch
+
+KEEP = 0.95  # the share of the last frame's fill that each frame keeps
+PIXELS_A_FRAME = 500  # the budget for bridging: a larger gap is bridged afresh less often
+
+
+class SteadyFill:
+    """Finishes the frames of a clip in order.
+
+    The fill moves with the flow, takes on the light round it, and drifts slowly towards a fresh guess.
+    """
+
+    def __init__(self) -> None:
+        self._last: Tensor | None = None  # (6, H, W): the finished frame, and the guess
+        self._budget = 0
+
+    def finish(self, patch: Patch, flow_back: Tensor | None) -> Tensor:
+        """The finished frame (3, H, W), given the flow (3, h, w) to the one before: None at the start of a shot."""
+        seen = patch.known > 0.99
+        gap = int((~seen).sum())
+        finished = guess = patch.image
+        self._budget += PIXELS_A_FRAME
+        if gap and (flow_back is None or self._last is None):
+            self._budget, guess = 0, bridge_gaps(patch.image, seen)
+            finished = torch.lerp(guess, patch.image, patch.known)
+        elif gap and flow_back is not None and self._last is not None:
+            carried, guess = warp(self._last, sphere.resize(flow_back, sphere.size_of(seen))).chunk(2)
+            if self._budget >= gap and seen.any():
+                self._budget, guess = 0, bridge_gaps(patch.image, seen)
+            fill = torch.lerp(guess, carried, KEEP)
+            finished = torch.lerp(fill + sphere.fill_smoothly(patch.image - fill, seen[None]), patch.image, patch.known)
+        self._last = torch.cat([finished, guess])
+        return finished

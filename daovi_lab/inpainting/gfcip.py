@@ -1,0 +1,86 @@
+"""Geodesic Flow-Consistent Image Propagation: section 3.2 of the paper, Eq. 1 to 9."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from .. import sphere
+from ..motion import Motion, euclidean_consistent, geodesic_error, warp
+from ..settings import PAPER_EPSILON, Consistency
+from ..sphere import size_of
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Which pixels (..., H, W) of a frame may take their colour from a neighbouring frame."""
+
+    c1: Tensor  # Eq. 7: the flow there and back agrees
+    c2: Tensor  # Eq. 8: the pixel is in the hole
+    c3: Tensor  # Eq. 9: where it goes is not
+
+    @property
+    def reliable(self) -> Tensor:
+        """M_r of Eq. 2."""
+        return self.c1 & self.c2 & self.c3
+
+
+@dataclass(frozen=True)
+class Propagation:
+    """What GFCIP makes of a clip."""
+
+    frames: Tensor  # (T, ..., 3, H, W): X′, black where unfilled
+    unfilled: Tensor  # (T, ..., H, W): M̂
+    conditions: dict[tuple[int, int], Conditions]  # by (frame, neighbour), in the order of the steps
+
+
+def gfcip_step(
+    frame: Tensor,
+    hole: Tensor,
+    neighbour: Tensor,
+    neighbour_hole: Tensor,
+    there: Tensor,
+    back: Tensor,
+    epsilon: float = PAPER_EPSILON,
+    consistency: Consistency = "geodesic",
+    mode: Literal["bilinear", "nearest"] = "bilinear",
+) -> tuple[Tensor, Conditions]:
+    """Eq. 1: a frame (..., 3, H, W) with what one neighbour can give to its hole (..., H, W).
+
+    `there` and `back` are the flows (..., 3, H, W) to the neighbour and from it. `epsilon` is in degrees.
+    The paper does not say how 𝒲 interpolates. ProPainter takes the nearest pixel, which loses slow motion.
+    """
+    consistent = (
+        geodesic_error(there, back) < epsilon if consistency == "geodesic" else euclidean_consistent(there, back)
+    )
+    hidden = neighbour_hole.unsqueeze(-3)
+    conditions = Conditions(consistent, hole, warp(hidden, there, "nearest").squeeze(-3) == 0)
+    # 𝒲 reads only the neighbour's visible pixels, so that its hole cannot bleed in.
+    colours, share = warp(torch.cat([neighbour * ~hidden, ~hidden], -3), there, mode).split(3, -3)
+    return torch.where(conditions.reliable.unsqueeze(-3), colours / share.clamp_min(1e-6), frame), conditions
+
+
+def gfcip(
+    frames: Tensor,
+    holes: Tensor,
+    motion: Motion,
+    epsilon: float = PAPER_EPSILON,
+    consistency: Consistency = "geodesic",
+    mode: Literal["bilinear", "nearest"] = "bilinear",
+) -> Propagation:
+    """Apply Eq. 1 through frames (T, ..., 3, H, W) with holes (T, ..., H, W), last to first and then first to last.
+
+    The paper gives one step. The order is ProPainter's, in which a filled pixel can fill others.
+    """
+    filled, unfilled = list(frames * ~holes.unsqueeze(-3)), list(holes)
+    conditions = {}
+    steps = [(t, t + 1) for t in reversed(range(len(frames) - 1))] + [(t, t - 1) for t in range(1, len(frames))]
+    for t, other in steps:
+        there, back = (sphere.resize(flow, size_of(frames)) for flow in motion.between(t, other))
+        filled[t], met = gfcip_step(
+            filled[t], unfilled[t], filled[other], unfilled[other], there, back, epsilon, consistency, mode
+        )
+        unfilled[t] = unfilled[t] & ~met.reliable
+        conditions[t, other] = met
+    return Propagation(torch.stack(filled), torch.stack(unfilled), conditions)

@@ -1,0 +1,128 @@
+"""The whole job, for a result in memory or in a file. The command line and the notebooks both call these."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from .. import masks, media
+from ..errors import InputError
+from ..media import Footage, Frame, Hole
+from ..settings import Settings
+from .pipeline import Finished, fill_holes
+
+Data = str | os.PathLike[str] | NDArray[Any] | Tensor
+MAX_BYTES_IN_MEMORY = 4_000_000_000
+
+
+@dataclass
+class Report:
+    """What a job did. Areas are shares of the sphere, summed over the frames."""
+
+    frames: int = 0
+    hole_area: float = 0.0
+    invented_area: float = 0.0
+    dropped: list[str] = field(default_factory=list)  # what the input had and the output has not
+
+    @property
+    def seen(self) -> float:
+        """The share of the holes that was taken from other frames. The rest is invented."""
+        return 1 - self.invented_area / self.hole_area if self.hole_area else 1.0
+
+    def __str__(self) -> str:
+        frames = f"{self.frames} frame{'s' * (self.frames != 1)}"
+        text = f"{frames}; {self.seen:.0%} of the hole was seen in other frames, {1 - self.seen:.0%} invented"
+        return f"{text}. Not kept: {', '.join(self.dropped)}" if self.dropped else text
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A clip before and after. In a notebook it shows itself."""
+
+    before: Frame  # (T, H, W, 3)
+    after: Frame  # (T, H, W, 3)
+    holes: Hole  # (T, H, W), as grown
+    report: Report
+    source: Footage
+    inputs: list[Path]  # which `save` will not write over
+
+    def save(self, output: str | os.PathLike[str], *, overwrite: bool = False) -> list[str]:
+        """Write `after` as `inpaint_file` would. Returns what the output could not keep."""
+        path = _path(output)
+        media.check_output(path, self.inputs, overwrite=overwrite)
+        return media.write_footage(zip(self.after, self.holes, strict=True), path, self.source)
+
+    def __repr__(self) -> str:
+        return f"<Result: {self.after.shape[2]}×{self.after.shape[1]}, {self.report}>"
+
+
+def inpaint(clip: Data, mask: Data | None = None, *, progress: bool = False, **settings: Any) -> Result:
+    """Remove what `mask` marks from a clip that fits in memory. `settings` are the fields of `Settings`.
+
+    A clip is a path, an array (T, H, W, 3) or a float tensor (T, 3, H, W). A mask is a path, or (H, W) or (T, H, W).
+    """
+    footage, report = _open(clip), Report()
+    height, width = footage.size
+    if 7 * footage.count * height * width > MAX_BYTES_IN_MEMORY:
+        raise InputError(f"{footage.count} frames of {width}×{height} are too much to hold in memory: use inpaint_file")
+    with _running(footage, mask, Settings.checked(**settings), report, progress) as finished:
+        after, holes = map(np.stack, zip(*finished, strict=True))
+    return Result(np.stack(list(footage.read())), after, holes, report, footage, _files(clip, mask))
+
+
+def inpaint_file(
+    clip: Data,
+    output: str | os.PathLike[str],
+    mask: Data | None = None,
+    *,
+    overwrite: bool = False,
+    progress: bool = False,
+    **settings: Any,
+) -> Report:
+    """`inpaint` a clip of any length into a video, a photo or, if `output` has no suffix, a folder of PNG frames."""
+    chosen, path, report = Settings.checked(**settings), _path(output), Report()
+    media.check_output(path, _files(clip, mask), overwrite=overwrite)
+    footage = _open(clip)
+    with _running(footage, mask, chosen, report, progress) as finished:
+        report.dropped = media.write_footage(finished, path, footage)
+    return report
+
+
+def _path(given: str | os.PathLike[str]) -> Path:
+    return Path(given).expanduser()
+
+
+def _files(*given: Data | None) -> list[Path]:
+    return [_path(data) for data in given if isinstance(data, str | os.PathLike)]
+
+
+def _open(clip: Data) -> Footage:
+    return media.open_footage(_path(clip)) if isinstance(clip, str | os.PathLike) else media.from_array(clip)
+
+
+@contextmanager
+def _running(
+    footage: Footage, mask: Data | None, settings: Settings, report: Report, progress: bool
+) -> Iterator[Iterator[tuple[Frame, Hole]]]:
+    """The stream of finished frames and their holes, which adds to `report` as it is read."""
+    if isinstance(mask, Tensor):
+        mask = mask.detach().cpu().numpy()
+    drawn = _path(mask) if isinstance(mask, str | os.PathLike) else None if mask is None else np.asarray(mask)
+    holes = masks.holes_of(footage, drawn, settings.nadir, settings.grow)
+
+    def counted(finished: Finished) -> tuple[Frame, Hole]:
+        report.frames += 1
+        report.hole_area += masks.coverage(finished.hole)
+        report.invented_area += finished.invented
+        return finished.frame, finished.hole
+
+    layout = "{percentage:3.0f}% {bar} {elapsed} so far, {remaining} to go"
+    with tqdm(total=footage.count, bar_format=layout, disable=not progress, leave=False, smoothing=0) as bar:
+        yield map(counted, fill_holes(zip(footage.read(), holes, strict=True), settings, bar.update))

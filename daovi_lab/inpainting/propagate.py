@@ -1,0 +1,53 @@
+"""`propagate`: fill the holes with what other frames saw, with no trained weights."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from .. import sphere
+from ..settings import PAPER_EPSILON
+from ..sphere import size_of
+from ..threads import parallel_map
+from .chain import trace
+from .drift import correct_drift
+from .shot import Patch, Shot, Sources
+
+RING = 2.05  # rows round a hole on which fetched pixels are compared with real ones
+DRIFT_PASSES = 2
+FRAMES_PER_EPSILON = 3.0  # a geodesic error of ε costs a source as much as this many frames of age
+BROKEN = 25.0  # once its errors sum to this many ε, a chain starts to give way to the invented fill
+FADE = 4  # frames over which a source fades out at the end of its reach
+
+
+def propagate(
+    shot: Shot, targets: range, reach: int, epsilon: float = PAPER_EPSILON, *, corners: bool = False
+) -> list[Patch]:
+    """Patches for the frames `targets`, from the frames up to `reach` before and after each."""
+    ring = RING * 180 / shot.holes.shape[1]
+    wanted = parallel_map(lambda hole: sphere.grow(hole, ring).flatten().nonzero()[:, 0], shot.holes)
+    for _ in range(DRIFT_PASSES):
+        shot = replace(shot, motion=correct_drift(shot, trace(shot, wanted, reach)))
+    wanted = [pixels if t in targets else pixels[:0] for t, pixels in enumerate(wanted)]
+    traced = trace(shot, wanted, reach, corners=corners)
+    return parallel_map(lambda t: _blend(shot.frames[t], shot.holes[t], traced[t], reach, epsilon), targets)
+
+
+def _blend(frame: Tensor, hole: Tensor, sides: tuple[Sources, Sources], reach: int, epsilon: float) -> Patch:
+    """Mix what the past and the future offer, the nearer and more consistent first, and match it to the frame."""
+    age = torch.stack([side.frames_away.abs() for side in sides])
+    doubt = torch.stack([side.doubt for side in sides]) / epsilon
+    fade = (age > 0) * ((reach + 1 - age) / FADE).clamp(0, 1)
+    weights = fade / (age + FRAMES_PER_EPSILON * doubt).clamp_min(1)
+    weights = weights / weights.sum(0).clamp_min(1e-20)
+
+    def scatter(values: Tensor, onto: Tensor) -> Tensor:
+        return onto.flatten(-2).index_copy(-1, sides[0].pixels, values).unflatten(-1, size_of(frame))
+
+    fetched = scatter(weights[0] * sides[0].colours + weights[1] * sides[1].colours, frame)
+    trust = scatter((fade * (2 - doubt / BROKEN).clamp(0, 1)).amax(0), torch.zeros_like(frame[0]))
+    # The light changes over time. The ring shows by how much.
+    fetched = fetched + sphere.interpolate(frame - fetched, (trust * ~hole)[None], power=3)
+    return Patch(
+        torch.where(hole, fetched, frame), torch.where(hole, trust, 1), tuple(zip(sides, weights, strict=True))
+    )
