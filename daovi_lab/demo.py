@@ -8,7 +8,7 @@ from . import media, scenes, show, sphere
 from .errors import InputError
 from .inpainting import inpaint
 
-FRAMES, WIDTH = 60, 640
+FRAMES, WIDTH = 48, 640
 RATE = 30  # frames a second
 OUTPUTS = ("before_after.mp4", "before.mp4", "after.mp4", "masks")
 

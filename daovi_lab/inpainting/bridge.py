@@ -25,16 +25,24 @@ def bridge_gaps(image: Tensor, known: Tensor) -> Tensor:
         return torch.full_like(image, 0.5)
     size, gap = size_of(image), (~known).flatten().nonzero()[:, 0]
     banks = torch.cat([image * known, known[None], _structure(brightness(image), known)])
-    frame = torch.stack(
+    axes = torch.stack(
         [sphere.pixel_directions(size, image.device).movedim(-1, 0), *sphere.tangents(size, image.device)]
     )
-    filled = torch.cat([_bridge(banks, *frame.flatten(2)[:, :, None, pixels]) for pixels in gap.split(_BLOCK)], 1)
-    return image.flatten(1).index_copy(1, gap, filled).view_as(image)
+    # Neighbours take different bearings and are then averaged, or the few bearings would show as streaks.
+    x, y = sphere.pixel_grid(size, image.device).flatten(0, 1).unbind(-1)
+    turn = (x % 2 * 2 + y % 2 + (x // 2 + y // 2) % 2 / 2) / 4
+    filled = [_bridge(banks, axes.flatten(2)[..., pixels], turn[pixels]) for pixels in gap.split(_BLOCK)]
+    image = image.flatten(1).index_copy(1, gap, torch.cat(filled, 1)).view_as(image)
+    return image.where(known, sphere.soften(image, where=~known))
 
 
-def _bridge(banks: Tensor, start: Tensor, east: Tensor, south: Tensor) -> Tensor:
-    """The colours (3, N) in the directions `start` (3, 1, N). `banks` is colour, known and structure, (10, H, W)."""
-    bearings = torch.arange(2 * BRIDGES, device=banks.device)[:, None] * (math.pi / BRIDGES)
+def _bridge(banks: Tensor, axes: Tensor, turn: Tensor) -> Tensor:
+    """The colours (3, N) of N pixels, from `banks` (10, H, W): colour, known and structure.
+
+    `axes` (3, 3, N) is each pixel's direction, east and south. Its bridges are turned by `turn` (N,) of their spacing.
+    """
+    start, east, south = axes[:, :, None]
+    bearings = (torch.arange(2 * BRIDGES, device=banks.device)[:, None] + turn) * (math.pi / BRIDGES)
     heading = east * bearings.cos() + south * bearings.sin()
     distance = _distance_to_bank(banks[3:4], start, heading)
     ends = sphere.sample(banks, _travel(start, heading, distance))

@@ -35,10 +35,15 @@ class Footage:
     pose: tuple[int, int, int] | None = None  # yaw, pitch and roll of a 360 tag, in 1/65536 degrees
 
 
-def check_size(width: int, height: int, name: object) -> None:
-    """Refuse, before any memory is taken, a size that no whole panorama has or that is past our limits."""
-    if width > MAX_WIDTH or height > MAX_WIDTH // 2:
+def check_limit(width: int, height: int, name: object) -> None:
+    """Refuse a picture that is too large, whichever way up it is. Called before it is decoded."""
+    if max(width, height) > MAX_WIDTH or min(width, height) > MAX_WIDTH // 2:
         raise InputError(f"{name} is {width}×{height}, above the limit of {MAX_WIDTH}×{MAX_WIDTH // 2}")
+
+
+def check_size(width: int, height: int, name: object) -> None:
+    """Refuse an upright size that no whole panorama has, or that is past our limits."""
+    check_limit(width, height, name)
     if height < MIN_HEIGHT:
         raise InputError(f"{name} is {width}×{height}, below the limit of {2 * MIN_HEIGHT}×{MIN_HEIGHT}")
     if width < 1.25 * height:

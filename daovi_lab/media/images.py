@@ -10,10 +10,10 @@ from typing import Any
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, PngImagePlugin
+from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from ..errors import InputError
-from .footage import Footage, Frame, check_size, to_eight_bits
+from .footage import Footage, Frame, check_limit, check_size, to_eight_bits
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp"}
 _DEEP_SUFFIXES = {".png", ".tif", ".tiff"}
@@ -26,15 +26,15 @@ _OPAQUE_EXIF = {ExifTags.Base.MakerNote, ExifTags.Base.ExifInteroperabilityOffse
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     try:
-        # `check_size` sets the limit: a 16K panorama is past Pillow's own.
+        # `check_limit` sets the limit: a 16K panorama is past Pillow's own.
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
             Image.open(path) as image,
         ):
             yield image
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(f"{path} is {'not an image, or is damaged' if path.stat().st_size else 'empty'}") from None
     except (PermissionError, FileNotFoundError) as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -47,8 +47,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 def read_image(path: Path) -> Frame:
     """The picture in a file, upright, as RGB or RGBA in its own bit depth."""
     with _opened(path) as image:
-        if max(image.size) > 4096:
-            check_size(*sorted(image.size, reverse=True), path)
+        check_limit(image.width, image.height, path)
         deep = any(";16" in str(tile.args) for tile in image.tile)
         ImageOps.exif_transpose(image, in_place=True)
         if not deep:
@@ -116,7 +115,9 @@ def write_photo(frame: Frame, path: Path, like: Footage) -> list[str]:
         _write_exactly(frame, path)
         return ["the photo's tags (16-bit files are written without)"]
     jpeg = suffix in (".jpg", ".jpeg")
-    options = {"quality": 95, "subsampling": 0} if jpeg else {"lossless": True, "exact": True, "compress_level": 3}
+    options: dict[str, Any] = (
+        {"quality": 95, "subsampling": 0} if jpeg else {"lossless": True, "exact": True, "compress_level": 3}
+    )
     Image.fromarray(to_eight_bits(frame[..., :3] if jpeg else frame)).save(path, **options, **_tags(like))
     dropped = ["16-bit depth"] * (frame.dtype == np.uint16) + ["transparency"] * (jpeg and frame.shape[2] == 4)
     return dropped + ["the photo's tags"] * (suffix == ".bmp")

@@ -11,7 +11,7 @@ from av.container import InputContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 
 from ..errors import InputError
-from .footage import DEFAULT_RATE, Footage, Frame, check_size
+from .footage import DEFAULT_RATE, Footage, Frame, check_limit, check_size
 
 # Without these, a trip to RGB and back darkens a picture by a level or two.
 EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
@@ -39,7 +39,7 @@ def open_video(path: Path) -> Footage:
         count = _count_frames(path)
         with opened(path) as container:
             stream = container.streams.video[0]
-            check_size(*sorted((stream.width, stream.height), reverse=True), path)
+            check_limit(stream.width, stream.height, path)
             first = next(container.decode(stream), None)
             rate = stream.average_rate or stream.guessed_rate or DEFAULT_RATE
     if first is None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import av
 import cv2
@@ -49,8 +49,8 @@ class _Encoder:
     """A video stream that takes its format from the first frame put into it."""
 
     def __init__(self, container: OutputContainer, codec: str, options: dict[str, str], like: Footage) -> None:
-        self.container = container
-        self.stream: Any = container.add_stream(codec, rate=like.rate.limit_denominator(65535), options=options)
+        self.container, self.rate = container, like.rate.limit_denominator(65535)
+        self.stream = cast(av.VideoStream, container.add_stream(codec, rate=self.rate, options=options))
         self.stream.height, self.stream.width = like.size
         self.stream.thread_type = "AUTO"
         self.started = False
@@ -112,7 +112,7 @@ def _follow_source(edits: Iterator[tuple[Frame, Hole]], encoder: _Encoder, path:
             sound[track.index].metadata.update(track.metadata)
 
         time_base = video.time_base or Fraction(1, 90000)
-        step = max(1, round(1 / (encoder.stream.average_rate * time_base)))
+        step = max(1, round(1 / (encoder.rate * time_base)))
         start, waiting = -step, []
         for packet in source.demux(video, *source.streams.audio):
             if packet.stream is not video:

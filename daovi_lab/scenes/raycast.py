@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .. import sphere
 from .scene import GROUND_MARGIN, Scene
-from .solids import hit_distance, surface
+from .solids import meet, surface
 from .textures import PAVING, look_up
 
 SURROUNDINGS, GROUND = -2, -1  # in place of a solid's index
@@ -91,13 +91,13 @@ class Instant:
             if not len(near):
                 continue
             starts, headings = (array.T if len(array) == 1 else array.T[:, near] for array in (origins, rays))
-            nearest, which = distance[near], solid[near]
             into = self.turns[members].mT
             starts, headings = into @ (starts - self.centres[members, :, None]), into @ headings
             for member, start, heading in zip(members, starts, headings, strict=True):
-                reached = hit_distance(self.solids[member], start.T, heading.T)
-                nearest, which = torch.minimum(nearest, reached), which.masked_fill(reached < nearest, member)
-            distance[near], solid[near] = nearest, which
+                met, reached = meet(self.solids[member], start.T, heading.T)
+                closer = (reached < distance[near[met]]).nonzero()[:, 0]
+                hit = near[met[closer]]
+                distance[hit], solid[hit] = reached[closer], member
 
     def to_own_axes(self, points: Tensor, solid: Tensor) -> Tensor:
         """Points (N, 3) of the world in the axes of the solids (N,)."""

@@ -33,32 +33,34 @@ class Thing:
     unwanted: bool = False  # left out of the clean background
 
 
-def hit_distance(solid: Solid, origin: Tensor, direction: Tensor) -> Tensor:
-    """How far (N,) rays (N, 3) in the solid's own axes go before they meet it: infinite if they miss."""
-    distance = (_capsule if solid.round else _box)(solid.half, origin, direction)
-    return distance.where(distance > 0, torch.inf)
+def meet(solid: Solid, origin: Tensor, direction: Tensor) -> tuple[Tensor, Tensor]:
+    """Which (n,) of the rays (N, 3), in the solid's own axes, may meet it, and how far on (n,): infinite for a miss."""
+    near, distance = (_capsule if solid.round else _box)(solid.half, origin, direction)
+    return near, distance.where(distance > 0, torch.inf)
 
 
-def _box(half: Triple, origin: Tensor, direction: Tensor) -> Tensor:
+def _box(half: Triple, origin: Tensor, direction: Tensor) -> tuple[Tensor, Tensor]:
     middle, slack = -origin / direction, (origin.new_tensor(half) / direction).abs()
     enter = (middle - slack).nan_to_num(-torch.inf).amax(-1)
     leave = (middle + slack).nan_to_num(torch.inf).amin(-1)
-    return enter.where(enter <= leave, torch.inf)
+    near = (enter <= leave).nonzero()[:, 0]
+    return near, enter[near]
 
 
-def _capsule(half: Triple, origin: Tensor, direction: Tensor) -> Tensor:
+def _capsule(half: Triple, origin: Tensor, direction: Tensor) -> tuple[Tensor, Tensor]:
     radius, reach, _ = half
     (ox, oy, oz), (dx, dy, dz) = origin.unbind(-1), direction.unbind(-1)
     a, b, c = (dx * dx + dz * dz).clamp_min(1e-12), ox * dx + oz * dz, ox * ox + oz * oz - radius**2
     tube_room = b * b - a * c
-    tube = (-b - tube_room.abs().sqrt()) / a
+    near = (tube_room > 0).nonzero()[:, 0]  # most rays miss even the endless tube
+    a, b, c, oy, dy = (term.expand_as(tube_room)[near] for term in (a, b, c, oy, dy))
+    tube = (-b - tube_room[near].sqrt()) / a
     height = oy + tube * dy
     above_end = oy - height.clamp(-reach, reach)
     along = b + above_end * dy
     end_room = along * along - c - above_end * above_end
-    on_side = height.abs() <= reach
-    met = (tube_room > 0) & (on_side | (end_room > 0))
-    return tube.where(on_side, -along - end_room.abs().sqrt()).where(met, torch.inf)
+    end = (-along - end_room.abs().sqrt()).where(end_room > 0, torch.inf)
+    return near, tube.where(height.abs() <= reach, end)
 
 
 def surface(half: Tensor, is_round: Tensor, point: Tensor) -> tuple[Tensor, Tensor, Tensor]:

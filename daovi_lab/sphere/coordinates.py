@@ -99,6 +99,7 @@ def pixel_grid(size: Size, device: Device = None) -> Tensor:
 
 
 @lru_cache(maxsize=8)
+@torch.inference_mode(False)  # or a first call in that mode would spoil later gradients
 def pixel_directions(size: Size, device: Device = None) -> Tensor:
     """The direction of every pixel, (H, W, 3). The tensor is cached: do not write to it."""
     return pixel_to_direction(pixel_grid(size, device), size)

@@ -34,6 +34,7 @@ def spread(image: Tensor, power: float = 4.0, core: float = 1.0) -> Tensor:
 
 
 @lru_cache(maxsize=16)
+@torch.inference_mode(False)
 def _kernel_spectrum(size: Size, power: float, core: float, device: torch.device) -> Tensor:
     """(W // 2 + 1, H, H): for each frequency along a row, what each row takes from each other."""
     directions = pixel_directions(size).double()
@@ -86,6 +87,7 @@ def slopes(image: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @lru_cache(maxsize=8)
+@torch.inference_mode(False)  # or a first call in that mode would spoil later gradients
 def tangents(size: Size, device: torch.device) -> tuple[Tensor, Tensor]:
     """The unit vectors (3, H, W) that point east and south at every pixel. Cached: do not write to them."""
     lon, lat = pixel_to_lonlat(pixel_grid(size, device), size).unbind(-1)
