@@ -9,6 +9,7 @@ from .bridge import bridge_gaps
 from .shot import Patch
 
 KEEP = 0.95  # the share of the last frame's fill that each frame keeps
+LIGHT_CORE = 2.0  # coarse rows over which the light is averaged, so that noise at the rim stays out
 PIXELS_A_FRAME = 500  # the budget for bridging: a larger gap is bridged afresh less often
 
 
@@ -28,14 +29,16 @@ class SteadyFill:
         gap = int((~seen).sum())
         finished = guess = patch.image
         self._budget += PIXELS_A_FRAME
-        if gap and (flow_back is None or self._last is None):
-            self._budget, guess = 0, bridge_gaps(patch.image, seen)
-            finished = torch.lerp(guess, patch.image, patch.known)
-        elif gap and flow_back is not None and self._last is not None:
-            carried, guess = warp(self._last, sphere.resize(flow_back, sphere.size_of(seen))).chunk(2)
-            if self._budget >= gap and seen.any():
+        if gap:
+            carried = None
+            if flow_back is not None and self._last is not None:
+                carried, guess = warp(self._last, sphere.resize(flow_back, sphere.size_of(seen))).chunk(2)
+            if carried is None or (self._budget >= gap and seen.any()):
                 self._budget, guess = 0, bridge_gaps(patch.image, seen)
-            fill = torch.lerp(guess, carried, KEEP)
-            finished = torch.lerp(fill + sphere.fill_smoothly(patch.image - fill, seen[None]), patch.image, patch.known)
+            fill = guess
+            if carried is not None:
+                fill = torch.lerp(guess, carried, KEEP)
+                fill = fill + sphere.interpolate(patch.image - fill, seen[None].float(), core=LIGHT_CORE)
+            finished = torch.lerp(fill, patch.image, patch.known)
         self._last = torch.cat([finished, guess])
         return finished

@@ -56,8 +56,9 @@ def coverage(hole: Hole) -> float:
 def _from_file(path: Path) -> tuple[Iterator[Hole], int | None]:
     """The masks, and how many there are: None for one that serves every frame."""
     masks = open_footage(path)
+    still = masks.count == 1 and masks.kind != "folder"
     lossy = masks.kind == "video" or any(file.suffix.lower() in _LOSSY_SUFFIXES for file in masks.files)
-    return (hole_in(picture, lossy=lossy) for picture in masks.read()), None if masks.kind == "photo" else masks.count
+    return (hole_in(picture, lossy=lossy) for picture in masks.read()), None if still else masks.count
 
 
 def _from_array(masks: NDArray[Any]) -> tuple[Iterator[Hole], int | None]:

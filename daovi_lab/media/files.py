@@ -1,5 +1,6 @@
 """Choose a reader or a writer by the path, and never leave a half-written or wrongly replaced output."""
 
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from .footage import Footage, Frame, Hole
 from .images import IMAGE_SUFFIXES, open_images, write_folder, write_photo
 from .video_in import open_video
 from .video_out import VIDEO_ENCODERS, write_video
+
+UNFINISHED = ".daovi-lab-unfinished-"  # begins the name of a folder in which an output is being written
 
 
 def open_footage(path: Path) -> Footage:
@@ -32,18 +35,21 @@ def check_output(path: Path, inputs: Iterable[Path], *, overwrite: bool) -> None
         kinds = ", ".join([*VIDEO_ENCODERS, *sorted(IMAGE_SUFFIXES)])
         raise InputError(f"cannot write {path}: use {kinds}, or no suffix for a folder of frames")
     for source in filter(Path.exists, inputs):
-        if path.exists() and any(map(path.samefile, [source, *source.resolve().parents, *source.absolute().parents])):
+        if path.exists() and any(
+            map(path.samefile, [source, *source.resolve().parents, *Path(os.path.normpath(source.absolute())).parents])
+        ):
             raise InputError(
                 f"{path} {'is' if path.samefile(source) else 'holds'} the input {source}: choose another output"
             )
         if suffix in IMAGE_SUFFIXES and path.parent.exists() and path.parent.samefile(source):
             raise InputError(f"{path} would be among the frames of the input {source}: choose another output")
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+    entries = [entry for entry in path.iterdir() if not entry.name.startswith(UNFINISHED)] if path.is_dir() else []
+    if not path.exists() or (path.is_dir() and not entries):
         return
     if not overwrite:
         raise InputError(f"{path} exists: choose another output, or pass --overwrite")
     if path.is_dir():
-        for entry in path.iterdir():
+        for entry in entries:
             if entry.is_dir() or not (entry.suffix.lower() == ".png" or entry.name in (".DS_Store", "Thumbs.db")):
                 raise InputError(f"will not replace {path}: it holds {entry.name}, which is not a PNG frame")
     elif not suffix:
@@ -72,14 +78,20 @@ def staged(path: Path) -> Iterator[Path]:
     """A hidden place in which to write `path`. It takes the place of `path` only if all goes well."""
     target = path.resolve()
     # The nearest folder that exists is on the right disk, and a failure then leaves no new folder behind.
-    nearest = next(parent for parent in target.parents if parent.exists())
+    nearest = next(folder for folder in (target, *target.parents) if folder.is_dir())
     try:
-        with tempfile.TemporaryDirectory(prefix=".daovi-lab-unfinished-", dir=nearest) as scratch:
+        with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=nearest) as scratch:
             draft, old = Path(scratch, f"new{path.suffix}"), Path(scratch, "old")
             yield draft
             target.parent.mkdir(parents=True, exist_ok=True)
-            if target.is_dir():
-                target.rename(old)
-            draft.replace(target)
+            if not target.is_dir():
+                draft.replace(target)
+                return
+            # A folder that exists stays where it is: it may be a mount, or someone's working directory.
+            old.mkdir()
+            for source, destination in ((target, old), (draft, target)):
+                for entry in list(source.iterdir()):
+                    if not entry.name.startswith(UNFINISHED):
+                        entry.rename(destination / entry.name)
     except (OSError, av.FFmpegError) as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None

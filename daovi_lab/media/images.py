@@ -50,6 +50,8 @@ def read_image(path: Path) -> Frame:
         check_limit(image.width, image.height, path)
         deep = any(";16" in str(tile.args) for tile in image.tile)
         ImageOps.exif_transpose(image, in_place=True)
+        if image.mode == "F":
+            return np.dstack([(np.asarray(image).clip(0, 1) * 65535).round().astype(np.uint16)] * 3)
         if not deep:
             return np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
     # Pillow has found the file whole, but would cut its colour to 8 bits.
@@ -83,6 +85,7 @@ def open_images(path: Path) -> Footage:
             raise InputError(f"{path} holds the same frame twice, as {file.name} and {following.name}")
     height, width = read_image(files[0]).shape[:2]
     check_size(width, height, files[0])
+    _check_whole_sphere(files[0])
 
     def read() -> Iterator[Frame]:
         for file in files:
@@ -94,6 +97,20 @@ def open_images(path: Path) -> Footage:
             yield frame
 
     return Footage("folder" if path.is_dir() else "photo", (height, width), len(files), read, path, tuple(files))
+
+
+def _sphere_fields(image: Image.Image) -> dict[str, str]:
+    """The GPano fields of a picture's XMP, which say how it lies on the sphere."""
+    return dict(_GPANO_FIELD.findall(str(image.info.get("xmp", ""))))
+
+
+def _check_whole_sphere(path: Path) -> None:
+    with _opened(path) as image:
+        fields = _sphere_fields(image)
+    for side in ("Width", "Height"):
+        part, whole = fields.get(f"CroppedAreaImage{side}Pixels", ""), fields.get(f"FullPano{side}Pixels", "")
+        if part.isdecimal() and whole.isdecimal() and int(part) < 0.99 * int(whole):
+            raise InputError(f"{path} is tagged as part of a sphere: its {side.lower()} is {part} of {whole} pixels")
 
 
 def write_folder(frames: Iterable[Frame], folder: Path, like: Footage) -> None:
@@ -118,12 +135,14 @@ def write_photo(frame: Frame, path: Path, like: Footage) -> list[str]:
     options: dict[str, Any] = (
         {"quality": 95, "subsampling": 0} if jpeg else {"lossless": True, "exact": True, "compress_level": 3}
     )
-    Image.fromarray(to_eight_bits(frame[..., :3] if jpeg else frame)).save(path, **options, **_tags(like))
+    Image.fromarray(to_eight_bits(frame[..., :3] if jpeg else frame)).save(
+        path, **options, **_tags(like, tiff=suffix in (".tif", ".tiff"))
+    )
     dropped = ["16-bit depth"] * (frame.dtype == np.uint16) + ["transparency"] * (jpeg and frame.shape[2] == 4)
     return dropped + ["the photo's tags"] * (suffix == ".bmp")
 
 
-def _tags(like: Footage) -> dict[str, Any]:
+def _tags(like: Footage, *, tiff: bool) -> dict[str, Any]:
     """Pillow's options for the tags of a photo. None may hold a preview, which would still show the object."""
     height, width = like.size
     sphere = {"ProjectionType": "equirectangular", "CroppedAreaLeftPixels": 0, "CroppedAreaTopPixels": 0}
@@ -138,13 +157,15 @@ def _tags(like: Footage) -> dict[str, Any]:
                 if fields := {tag: value for tag, value in original.get_ifd(group).items() if tag not in _OPAQUE_EXIF}:
                     exif[group] = fields
             profile = source.info.get("icc_profile") if source.mode in ("RGB", "RGBA", "P") else None
-            sphere |= dict(_GPANO_FIELD.findall(source.info.get("xmp", b"").decode(errors="replace")))
+            sphere |= _sphere_fields(source)
     fields_text = " ".join(f'GPano:{name}="{value}"' for name, value in sphere.items())
     xmp = (
         '<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
         f'<rdf:Description rdf:about="" xmlns:GPano="http://ns.google.com/photos/1.0/panorama/" {fields_text}/>'
         "</rdf:RDF></x:xmpmeta>"
     )
+    if tiff:  # keeps its XMP among the other tags
+        exif[ExifTags.Base.XMLPacket] = xmp.encode()
     text = PngImagePlugin.PngInfo()
     text.add_itxt("XML:com.adobe.xmp", xmp)
     return {"exif": exif.tobytes(), "icc_profile": profile, "xmp": xmp.encode(), "pnginfo": text}

@@ -91,11 +91,27 @@ def _count_frames(path: Path) -> int:
             if packet.size and packet.stream is stream:
                 stored += 1
                 shown += not packet.is_discard
-        # An MP4 lists its packets; other containers only state a length.
-        listed, promised = len(stream.index_entries), (container.duration or 0) / av.time_base
-        if stored < listed or ("mp4" not in container.format.name and seconds < promised - 0.25):
-            raise InputError(f"{path} is truncated: it ends after {shown} frames, at {seconds:.1f} of {promised:.1f} s")
+        if "mp4" in container.format.name:
+            short = stored < len(stream.index_entries)
+        elif "matroska" in container.format.name:
+            short = path.stat().st_size < _matroska_size(path)
+        else:  # other containers state only a rough length
+            short = seconds < (container.duration or 0) / av.time_base - 0.25
+    if short:
+        raise InputError(f"{path} is truncated: it ends after {shown} frames, at {seconds:.1f} s")
     return shown
+
+
+def _matroska_size(path: Path) -> int:
+    """The size in bytes that a Matroska or WebM file claims; 0 for a live recording, which claims none."""
+    with path.open("rb") as file:
+        header, marker, rest = file.read(256).partition(b"\x18\x53\x80\x67")  # the ID of the segment
+    if not rest:
+        return 0
+    digits = 9 - rest[0].bit_length()
+    unknown = (1 << 7 * digits) - 1
+    size = int.from_bytes(rest[:digits]) & unknown
+    return 0 if size == unknown else len(header + marker) + digits + size
 
 
 def _pose(frame: av.VideoFrame, path: Path) -> tuple[int, int, int] | None:

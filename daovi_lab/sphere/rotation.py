@@ -30,7 +30,7 @@ def rotation_matrix(yaw: Degrees = 0.0, pitch: Degrees = 0.0, roll: Degrees = 0.
 def turn(directions: Tensor, rotation: Tensor) -> Tensor:
     """Apply rotations (*B, 3, 3) to vectors (*B, *S, 3)."""
     points = [1] * (directions.ndim - rotation.ndim + 1)
-    rows = rotation.to(directions).reshape(*rotation.shape[:-2], *points, 3, 3).unbind(-2)
+    rows = rotation.to(directions.device).reshape(*rotation.shape[:-2], *points, 3, 3).unbind(-2)
     x, y, z = directions.unbind(-1)
     return vectors(*(x * row[..., 0] + y * row[..., 1] + z * row[..., 2] for row in rows))
 
