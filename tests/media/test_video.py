@@ -1,0 +1,121 @@
+import av
+import numpy as np
+import pytest
+from helpers import FOOTAGE, needs_footage, pan, read_all, save_video
+
+import daovi_lab as dl
+from daovi_lab import media
+
+QUICK = {"nadir": 20, "method": "telea"}
+BARS = (
+    np.uint8([[200, 30, 30], [30, 200, 30], [30, 30, 200], [250, 250, 250]])
+    .repeat(32, 0)[None, None]
+    .repeat(64, 1)
+    .repeat(3, 0)
+)
+
+
+def describe(path):
+    with av.open(str(path)) as container:
+        frames = list(container.decode(video=0))
+    with av.open(str(path)) as container:
+        sound = [bytes(packet) for packet in container.demux(audio=0)] if container.streams.audio else None
+    first = frames[0]
+    colour = (first.format.name, first.colorspace, first.color_range == 2, first.color_primaries, first.color_trc)
+    return {"times": [round(frame.time, 3) for frame in frames], "sound": sound, "colour": colour}
+
+
+@pytest.mark.parametrize(
+    ("suffix", "sound"), [(".mp4", "aac"), (".mov", "pcm_s16le"), (".mkv", "flac"), (".webm", "libopus")]
+)
+def test_uneven_timing_and_sound_are_kept(tmp_path, suffix, sound):
+    source = save_video(pan(6), tmp_path / f"in{suffix}", times=[0, 40, 60, 150, 190, 200], sound=sound)
+    dl.inpaint_file(source, tmp_path / f"out{suffix}", **QUICK)
+    assert describe(tmp_path / f"out{suffix}") == describe(source)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "tags"),
+    [
+        ("yuv420p", {}),
+        ("yuv420p", {"colorspace": 1, "color_range": 1, "color_primaries": 1, "color_trc": 1}),
+        ("yuv420p", {"colorspace": 1, "color_range": 2}),
+        ("yuv422p10le", {"colorspace": 9, "color_range": 1, "color_primaries": 9, "color_trc": 16}),
+    ],
+)
+def test_colour_is_kept_inside_the_hole_and_out(tmp_path, pixels, tags):
+    source = save_video(BARS, tmp_path / "in.mp4", pixels=pixels, tags=tags)
+    dl.inpaint_file(source, tmp_path / "out.mp4", nadir=8, method="telea")
+    before, after = (
+        media.to_eight_bits(read_all(path))[:, :, 16::32].astype(int) for path in (source, tmp_path / "out.mp4")
+    )
+    assert describe(tmp_path / "out.mp4")["colour"] == describe(source)["colour"]
+    assert np.abs(before - BARS[:, :, 16::32]).max() <= 3
+    assert np.abs(after - before).max() <= 4
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mov", ".m4v"])
+@pytest.mark.parametrize("size", [(64, 128), (63, 127)])
+def test_frames_become_a_video_that_is_tagged_as_a_sphere(tmp_path, suffix, size):
+    frames, path = BARS[:, : size[0], : size[1]], tmp_path / f"out{suffix}"
+    dl.inpaint_file(frames, path, **QUICK)
+    footage = media.open_footage(path)
+    assert (footage.size, footage.count, footage.rate, footage.pose) == (size, 3, 30, (0, 0, 0))
+    assert np.abs(read_all(path).astype(int) - frames)[:, :50, 16::32].max() <= 3
+
+
+def test_the_orientation_in_a_tag_is_kept_or_its_loss_reported(tmp_path):
+    frames, pose = pan(2), (90 << 16, -(5 << 16), 1 << 15)
+    like = media.Footage("array", (64, 128), 2, lambda: iter(frames), pose=pose)
+    media.write_footage(((frame, None) for frame in frames), tmp_path / "in.mp4", like)
+    assert dl.inpaint_file(tmp_path / "in.mp4", tmp_path / "out.mp4", **QUICK).dropped == []
+    assert media.open_footage(tmp_path / "out.mp4").pose == pose
+    assert "360 tag" in dl.inpaint_file(tmp_path / "in.mp4", tmp_path / "out.mkv", **QUICK).dropped[0]
+
+
+def test_sound_is_never_lost_in_silence(tmp_path):
+    source = save_video(pan(4), tmp_path / "in.mp4", sound="aac")
+    with pytest.raises(dl.InputError, match=r"\.webm cannot hold the aac sound"):
+        dl.inpaint_file(source, tmp_path / "out.webm", **QUICK)
+
+
+def test_a_name_with_a_colon_is_a_file_and_not_an_address(tmp_path, monkeypatch):
+    save_video(pan(2), tmp_path / "take:1 é.mp4")
+    monkeypatch.chdir(tmp_path)
+    dl.inpaint_file("take:1 é.mp4", "pipe:1.mp4", **QUICK)
+    assert media.open_footage(tmp_path / "pipe:1.mp4").count == 2
+
+
+@pytest.mark.parametrize("share", [0.001, 0.3, 0.6, 0.9])
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [
+        (".mp4", {}),
+        (".mp4", {"movflags": "faststart"}),
+        (".mp4", {"movflags": "frag_keyframe+empty_moov"}),
+        (".mkv", {}),
+    ],
+)
+def test_a_truncated_video_is_refused_before_any_work(tmp_path, suffix, options, share):
+    noise = np.random.default_rng(0).integers(0, 256, (20, 32, 64, 3), np.uint8)
+    path = save_video(noise, tmp_path / f"in{suffix}", options=options)
+    assert media.open_footage(path).count == 20
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(dl.InputError, match="truncated"):
+        media.open_footage(path)
+
+
+@needs_footage
+@pytest.mark.parametrize(("name", "count"), [("clips/hotel_lounge.mp4", 147), ("odd/made_vfr.mp4", 50)])
+def test_the_count_is_of_the_frames_shown(name, count):
+    footage = media.open_footage(FOOTAGE / name)
+    assert footage.count == sum(1 for _ in footage.read()) == count
+
+
+@needs_footage
+@pytest.mark.parametrize(
+    ("name", "message"), [("stereo_tb_v1xml_congo.mp4", "stereo"), ("flat_rotated.mp4", "270×480")]
+)
+def test_real_files_that_are_not_one_sphere_are_refused(name, message):
+    with pytest.raises(dl.InputError, match=message):
+        media.open_footage(FOOTAGE / "odd" / name)
