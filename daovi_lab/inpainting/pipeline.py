@@ -1,5 +1,6 @@
 """From frames and holes to finished frames: blank → shrink → motion → propagate → fill → paste."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, pairwise
@@ -25,7 +26,7 @@ from .windows import Plan, windows
 # `gfcip` has no sources to take fine detail from, so it gets the larger working size.
 MAX_WORKING_WIDTH = {"propagate": 512, "gfcip": 1024}
 CUT_LIKENESS = 0.5  # real clips score above 0.9 within a shot, and about 0.2 across a cut
-WORKING_BYTES = 50  # roughly what a method holds for each pixel of a working frame
+WORKING_BYTES = 130  # roughly what a method holds for each pixel of a working frame
 
 Progress = Callable[[float], object]  # is told of each share of a frame's work that is done
 
@@ -89,9 +90,7 @@ class _Propagator:
     def run(self, slots: Iterator[_Slot]) -> Iterator[Finished]:
         first = next(slots)
         self.size = working_size((first.hole.shape[0], first.hole.shape[1]), MAX_WORKING_WIDTH[self.settings.method])
-        self.plan = Plan.for_frames(
-            max(first.frame.nbytes + first.hole.nbytes, WORKING_BYTES * self.size[0] * self.size[1])
-        )
+        self.plan = Plan.for_frames(first.frame.nbytes + first.hole.nbytes + WORKING_BYTES * math.prod(self.size))
         for window, due in windows(chain([first], slots), self.plan):
             self._measure(window)
             cuts = [0, *(t + 1 for t, slot in enumerate(window[:-1]) if not slot.continues()), len(window)]

@@ -9,7 +9,7 @@ Item = TypeVar("Item")
 
 MAX_REACH = 48  # frames
 MIN_REACH = 2
-WINDOW_BYTES = 1_500_000_000  # of stored frames and holes
+WINDOW_BYTES = 2_000_000_000  # for the frames, and the work done on them
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Plan:
 
     @classmethod
     def for_frames(cls, frame_bytes: int) -> "Plan":
-        """The longest window that fits the memory budget, with about half of it context."""
+        """The longest window that fits the memory budget, with half to two thirds of it context."""
         reach = max(MIN_REACH, min(MAX_REACH, WINDOW_BYTES // frame_bytes // 3))
         return cls(max(3 * reach, min(4 * reach, WINDOW_BYTES // frame_bytes)), reach)
 

@@ -50,7 +50,8 @@ def open_video(path: Path) -> Footage:
 
     def read() -> Iterator[Frame]:
         reformatter, shown = VideoReformatter(), 0
-        rgb = "rgb48le" if is_deep(first) else "rgb24"
+        # Planar, because with EXACT FFmpeg turns deep 4:2:0 into wrong colours in packed rgb48.
+        rgb = "gbrp16le" if is_deep(first) else "rgb24"
         rgb = "rgba" if any(component.is_alpha for component in first.format.components) else rgb
         with _damage_reported(path), opened(path) as container:
             for shown, frame in enumerate(container.decode(video=0), 1):

@@ -125,7 +125,8 @@ def _follow_source(edits: Iterator[tuple[Frame, Hole]], encoder: _Encoder, path:
                     picture = encoder.convert(frame, original)
                     if not original.rotation:
                         _restore_outside(picture, original, hole)
-                    start = start + step if original.pts is None else original.pts
+                    stamp = original.dts if source.format.name == "avi" else original.pts  # AVI stores no pts
+                    start = stamp if stamp is not None and (stamp > start or not encoder.started) else start + step
                     encoder.put(picture, start, original.duration or step, time_base)
             if encoder.started:  # the first packet fixes the header, which needs the video's format
                 output.mux(waiting)

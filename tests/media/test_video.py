@@ -40,6 +40,8 @@ def test_uneven_timing_and_sound_are_kept(tmp_path, suffix, sound):
         ("yuv420p", {}),
         ("yuv420p", {"colorspace": 1, "color_range": 1, "color_primaries": 1, "color_trc": 1}),
         ("yuv420p", {"colorspace": 1, "color_range": 2}),
+        ("yuv420p10le", {}),
+        ("yuv444p10le", {"colorspace": 1, "color_range": 2}),
         ("yuv422p10le", {"colorspace": 9, "color_range": 1, "color_primaries": 9, "color_trc": 16}),
     ],
 )
@@ -71,6 +73,11 @@ def test_the_orientation_in_a_tag_is_kept_or_its_loss_reported(tmp_path):
     assert dl.inpaint_file(tmp_path / "in.mp4", tmp_path / "out.mp4", **QUICK).dropped == []
     assert media.open_footage(tmp_path / "out.mp4").pose == pose
     assert "360 tag" in dl.inpaint_file(tmp_path / "in.mp4", tmp_path / "out.mkv", **QUICK).dropped[0]
+
+
+def test_reordered_frames_in_an_avi_come_out_evenly_timed(tmp_path):
+    dl.inpaint_file(save_video(pan(12), tmp_path / "in.avi"), tmp_path / "out.mp4", **QUICK)
+    assert np.diff(describe(tmp_path / "out.mp4")["times"]) == pytest.approx([0.04] * 11)
 
 
 def test_sound_is_never_lost_in_silence(tmp_path):
