@@ -61,6 +61,7 @@ def _sheet(result: Result, index: int, width: int, aim: tuple[float, float]) -> 
         cv2.rectangle(flat, (6, 6), (22 + 10 * len(label), 30), (25, 25, 25), cv2.FILLED)
         cv2.putText(flat, label, (13, 24), cv2.FONT_HERSHEY_SIMPLEX, 0.6, (255, 255, 255), 1, cv2.LINE_AA)
         rows.append(np.hstack([flat, view]))
+    rows[1][:2] = 255
     return np.vstack(rows)
 
 

@@ -1,0 +1,143 @@
+"""Time and memory of whole commands, as ratios to a reference measured in the same run. Linux and macOS.
+
+python benchmarks/speed.py                       every case, on generated clips
+python benchmarks/speed.py small --frames FOLDER --masks FOLDER
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+
+from daovi_lab import inpaint, media, scenes, sphere
+from daovi_lab.media import Frame
+
+# Run from a small process: a child's peak memory counts from that of its parent.
+PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+
+
+def timed(job: Callable[[], object], repeats: int = 1) -> float:
+    """The median seconds that a job takes."""
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        job()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)
+
+
+def command(*words: object, repeats: int = 1) -> tuple[float, float]:
+    """The seconds and the peak gigabytes of `daovi-lab`, start-up included."""
+    line = [sys.executable, "-c", PEAK_MEMORY, sys.executable, "-m", "daovi_lab", *map(str, words)]
+    peaks = []
+    seconds = timed(lambda: peaks.append(int(subprocess.check_output(line))), repeats)
+    return seconds, max(peaks) / 1e9
+
+
+def show(case: str, seconds: float, reference: float, unit: str, gigabytes: float | None = None) -> None:
+    memory = f"{gigabytes:.2f} GB" if gigabytes else ""
+    print(
+        f"| {case} | {seconds:.1f} s | {seconds / reference:.1f}× {unit} ({reference:.2f} s) | {memory} |", flush=True
+    )
+
+
+def save(frames: Iterable[Frame], size: tuple[int, int], count: int, path: Path) -> Path:
+    like = media.Footage("array", size, count, lambda: iter(()))
+    media.write_footage(((frame, np.ones(size, bool)) for frame in frames), path, like)
+    return path
+
+
+def walk(count: int, width: int) -> Frame:
+    return media.to_frames(scenes.film(scenes.make_scene(7, "walk", seconds=count / 30), count, width).clean)
+
+
+def drifting_mask(t: int) -> Frame:
+    """Five discs that cover about 12% of a 304×152 frame."""
+    discs = [sphere.cap((152, 304), 18, 72 * i + (0.8 + 0.4 * i) * t, 55 * np.sin(2 * i + t / 60)) for i in range(5)]
+    return np.any(discs, 0)[..., None].repeat(3, -1) * np.uint8(255)
+
+
+def small(folder: Path, options: argparse.Namespace) -> None:
+    """100 frames at 304×152, beside OpenCV's Telea on the same frames, already in memory."""
+    frames = options.frames or save(walk(100, 304), (152, 304), 100, folder / "frames")
+    masks = options.masks or save(map(drifting_mask, range(100)), (152, 304), 100, folder / "masks")
+    pictures = np.stack(list(media.open_footage(frames).read()))
+    holes = np.stack([mask[..., 0] for mask in media.open_footage(masks).read()])
+    unit = timed(lambda: [cv2.inpaint(*pair, 3, cv2.INPAINT_TELEA) for pair in zip(pictures, holes, strict=True)], 5)
+    for method in ("propagate", "gfcip", "telea"):
+        words = (
+            "inpaint",
+            frames,
+            "--mask",
+            masks,
+            "--grow",
+            0,
+            "--method",
+            method,
+            "-o",
+            folder / "out",
+            "--overwrite",
+        )
+        seconds, peak = command(*words, repeats=3)
+        show(f"`{method}`, 100 frames at 304×152, command", seconds, unit, "a Telea loop", peak)
+    show("`propagate`, the same, function", timed(lambda: inpaint(pictures, holes, grow=0), 3), unit, "a Telea loop")
+    seconds, peak = command("demo", "-o", folder / "demo")
+    show("`daovi-lab demo`", seconds, unit, "a Telea loop", peak)
+
+
+def long(folder: Path, _: argparse.Namespace) -> None:
+    """Ten times the frames: a walk played forward and back."""
+    frames, results = walk(50, 304), []
+    for count in (300, 3000):
+        clip = save((frames[abs(t % 98 - 49)] for t in range(count)), (152, 304), count, folder / f"{count}.mp4")
+        results.append(command("inpaint", clip, "--nadir", 25, "-o", folder / "out.mp4", "--overwrite"))
+    (short, short_peak), (seconds, peak) = results
+    show("`--nadir 25`, 3,000 frames at 304×152", seconds, short, f"300 frames in {short_peak:.2f} GB", peak)
+
+
+def large(folder: Path, _: argparse.Namespace) -> None:
+    """100 frames enlarged to 4K, beside decoding them and encoding them again with the same settings."""
+    frames = (cv2.resize(frame, (3840, 1920), interpolation=cv2.INTER_CUBIC) for frame in walk(100, 640))
+    clip = save(frames, (1920, 3840), 100, folder / "4k.mp4")
+
+    def encode_again() -> None:
+        with av.open(str(clip)) as source, av.open(str(folder / "again.mp4"), "w") as copy:
+            stream = copy.add_stream("libx264", rate=30, options={"preset": "veryfast", "crf": "18"})
+            stream.width, stream.height = 3840, 1920
+            stream.thread_type = source.streams.video[0].thread_type = "AUTO"
+            for frame in source.decode(video=0):
+                copy.mux(stream.encode(frame))
+            copy.mux(stream.encode())
+
+    seconds, peak = command("inpaint", clip, "--nadir", 25, "-o", folder / "out.mp4", "--overwrite")
+    show("`--nadir 25`, 100 frames at 3840×1920", seconds, timed(encode_again), "a re-encode", peak)
+
+
+def main() -> None:
+    cases = {case.__name__: case for case in (small, long, large)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("case", nargs="?", choices=cases)
+    parser.add_argument("--frames", type=Path, help="for `small`: your own 100 frames")
+    parser.add_argument("--masks", type=Path, help="and their masks")
+    options = parser.parse_args()
+    print(f"{os.cpu_count()} cores\n\n| work | time | ratio | peak memory |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        for name in [options.case] if options.case else cases:
+            cases[name](Path(folder), options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,24 @@
+# conda env create -f environment.yml && conda activate daovi-lab
+name: daovi-lab
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - ipywidgets>=8.1
+  - jupyterlab>=4.2
+  - matplotlib-base>=3.9
+  - numpy>=2.0
+  - papermill>=2.6
+  - pillow>=11.1
+  - plotly>=5.24
+  - pydantic>=2.8
+  - tqdm>=4.66
+  - typer>=0.16
+  - pip
+  # These three come as their makers' wheels, which carry the codecs and need no desktop libraries.
+  - pip:
+      - av>=18
+      - opencv-python-headless>=4.10
+      - torch>=2.11
+      - -e .
