@@ -116,8 +116,8 @@ def large(folder: Path, _: argparse.Namespace) -> None:
     def encode_again() -> None:
         with av.open(str(clip)) as source, av.open(str(folder / "again.mp4"), "w") as copy:
             stream = copy.add_stream("libx264", rate=30, options={"preset": "veryfast", "crf": "18"})
-            stream.width, stream.height = 3840, 1920
-            stream.thread_type = source.streams.video[0].thread_type = "AUTO"
+            stream.codec_context.width, stream.codec_context.height = 3840, 1920
+            stream.codec_context.thread_type = source.streams.video[0].codec_context.thread_type = "AUTO"
             for frame in source.decode(video=0):
                 copy.mux(stream.encode(frame))
             copy.mux(stream.encode())

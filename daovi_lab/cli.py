@@ -27,15 +27,17 @@ def _setting(metavar: str, text: str) -> Any:
 @app.command()
 def inpaint(
     clip: Annotated[Path, Argument(metavar="INPUT", help="An equirectangular video, folder of frames or photo.")],
-    output: Annotated[Path, Option("--output", "-o", help="A video, a photo or, with no suffix, a folder of PNGs.")],
-    mask: Annotated[Path | None, _setting("MASK", "An image, a folder or a video. White is the hole.")] = None,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="PATH", help="A video, a photo or, with no suffix, a folder of PNGs.")
+    ],
+    mask: Annotated[Path | None, _setting("PATH", "An image, a folder or a video. White is the hole.")] = None,
     nadir: Annotated[float | None, _setting("DEGREES", "Remove a cap of this radius under the camera.")] = None,
     grow: Annotated[float | None, _setting("DEGREES", "Widen the mask. Default: 1°, or 2.5 pixels if more.")] = None,
     method: Annotated[str | None, _setting("NAME", "propagate (default), gfcip or telea.")] = None,
     flow: Annotated[str | None, _setting("NAME", "The flow estimator: dis (default).")] = None,
     epsilon: Annotated[float | None, _setting("DEGREES", "The geodesic test's threshold. Default: 0.4°.")] = None,
     consistency: Annotated[str | None, _setting("NAME", "The test in gfcip: geodesic (default) or euclidean.")] = None,
-    device: Annotated[str | None, _setting("DEVICE", "A torch device. Default: cpu.")] = None,
+    device: Annotated[str | None, _setting("NAME", "A torch device. Default: cpu.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Remove what a mask or a nadir cap covers, and fill the hole."""

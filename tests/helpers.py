@@ -63,8 +63,8 @@ def save_video(frames, path, *, times=None, sound=None, pixels="yuv420p", tags=N
     with av.open(str(path), "w", options=options or {}) as container:
         codec = "libvpx-vp9" if path.suffix == ".webm" else "libx264"
         video = container.add_stream(codec, rate=rate, options={"crf": "10"})
-        video.height, video.width = frames[0].shape[:2]
-        video.pix_fmt = pixels
+        video.codec_context.height, video.codec_context.width = frames[0].shape[:2]
+        video.codec_context.pix_fmt = pixels
         for name, value in (tags or {}).items():
             setattr(video.codec_context, name, value)
         if times:

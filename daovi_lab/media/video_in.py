@@ -3,7 +3,9 @@
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -15,13 +17,15 @@ from .footage import DEFAULT_RATE, Footage, Frame, check_limit, check_size
 
 # Without these, a trip to RGB and back darkens a picture by a level or two.
 EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+# Cameras write tags that are not UTF-8. PyAV 18, the last for Python 3.11, must be told to allow them.
+_LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[InputContainer]:
     """The file's container, which is known to hold a video stream."""
     try:
-        container = av.open(str(path.absolute()), metadata_errors="replace")  # "a:b.mp4" alone would be a URL
+        container = av.open(str(path.absolute()), **_LENIENT)  # "a:b.mp4" alone would be a URL
     except PermissionError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except av.FFmpegError:
@@ -29,7 +33,7 @@ def opened(path: Path) -> Iterator[InputContainer]:
     with container:
         if not container.streams.video or container.streams.video[0].codec_context is None:
             raise InputError(f"{path} has no video track that can be decoded")
-        container.streams.video[0].thread_type = "AUTO"
+        container.streams.video[0].codec_context.thread_type = "AUTO"
         yield container
 
 
@@ -39,9 +43,9 @@ def open_video(path: Path) -> Footage:
         count = _count_frames(path)
         with opened(path) as container:
             stream = container.streams.video[0]
-            check_limit(stream.width, stream.height, path)
+            check_limit(stream.codec_context.width, stream.codec_context.height, path)
             first = next(container.decode(stream), None)
-            rate = stream.average_rate or stream.guessed_rate or DEFAULT_RATE
+            rate = as_fraction(stream.average_rate or stream.guessed_rate or DEFAULT_RATE)
     if first is None:
         raise InputError(f"{path} holds no frames")
     size = (first.width, first.height) if first.rotation % 180 else (first.height, first.width)
@@ -63,6 +67,11 @@ def open_video(path: Path) -> Footage:
             raise InputError(f"{path} is damaged: only {shown} of its {count} frames can be decoded")
 
     return Footage("video", size, count, read, path, rate=rate, pose=pose)
+
+
+def as_fraction(ratio: Any) -> Fraction:
+    """A rate or a time base as a `Fraction`. PyAV 19 has a type of its own for them."""
+    return Fraction(ratio.numerator, ratio.denominator)
 
 
 def is_deep(frame: av.VideoFrame) -> bool:
@@ -88,7 +97,7 @@ def _count_frames(path: Path) -> int:
             if packet.is_corrupt:
                 raise InputError(f"{path} is truncated or damaged after {shown} frames")
             if packet.pts is not None and packet.time_base:
-                seconds = max(seconds, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                seconds = max(seconds, float((packet.pts + (packet.duration or 0)) * as_fraction(packet.time_base)))
             if packet.size and packet.stream is stream:
                 stored += 1
                 shown += not packet.is_discard

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from .footage import Footage, Frame, Hole
 from .spherical_tag import add_spherical_tag
-from .video_in import EXACT, is_deep, opened
+from .video_in import EXACT, as_fraction, is_deep, opened
 
 _H264 = ("libx264", {"preset": "veryfast", "crf": "18"})
 _VP9 = ("libvpx-vp9", {"crf": "24", "b": "0", "cpu-used": "5", "row-mt": "1"})
@@ -51,8 +51,9 @@ class _Encoder:
     def __init__(self, container: OutputContainer, codec: str, options: dict[str, str], like: Footage) -> None:
         self.container, self.rate = container, like.rate.limit_denominator(65535)
         self.stream = cast(av.VideoStream, container.add_stream(codec, rate=self.rate, options=options))
-        self.stream.height, self.stream.width = like.size
-        self.stream.thread_type = "AUTO"
+        context = self.stream.codec_context
+        context.height, context.width = like.size
+        context.thread_type = "AUTO"
         self.started = False
         self._durations: dict[Fraction, Fraction] = {}
         self._reformatter = VideoReformatter()
@@ -92,7 +93,8 @@ class _Encoder:
 
     def _mux(self, packets: list[Any]) -> None:
         for packet in packets:  # encoders forget durations, and the last one sets the video's length
-            packet.duration = round(self._durations.pop(packet.pts * packet.time_base, 0) / packet.time_base)
+            time_base = as_fraction(packet.time_base)
+            packet.duration = round(self._durations.pop(packet.pts * time_base, 0) / time_base)
             self.container.mux(packet)
 
 
@@ -108,10 +110,12 @@ def _follow_source(edits: Iterator[tuple[Frame, Hole]], encoder: _Encoder, path:
             try:
                 sound[track.index] = output.add_stream_from_template(track)
             except ValueError:
-                raise InputError(f"{suffix} cannot hold the {track.name} sound of {path}: write .mkv") from None
+                raise InputError(
+                    f"{suffix} cannot hold the {track.codec_context.name} sound of {path}: write .mkv"
+                ) from None
             sound[track.index].metadata.update(track.metadata)
 
-        time_base = video.time_base or Fraction(1, 90000)
+        time_base = as_fraction(video.time_base or Fraction(1, 90000))
         step = max(1, round(1 / (encoder.rate * time_base)))
         start, waiting = -step, []
         for packet in source.demux(video, *source.streams.audio):

@@ -80,6 +80,14 @@ def test_reordered_frames_in_an_avi_come_out_evenly_timed(tmp_path):
     assert np.diff(describe(tmp_path / "out.mp4")["times"]) == pytest.approx([0.04] * 11)
 
 
+def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path):
+    source = save_video(pan(3), tmp_path / "in.mp4", sound="aac")
+    data = source.read_bytes()
+    assert b"SoundHandler" in data
+    source.write_bytes(data.replace(b"SoundHandler", b"Sound\xe9\xffndler"))
+    assert dl.inpaint_file(source, tmp_path / "out.mp4", **QUICK).frames == 3
+
+
 def test_sound_is_never_lost_in_silence(tmp_path):
     source = save_video(pan(4), tmp_path / "in.mp4", sound="aac")
     with pytest.raises(dl.InputError, match=r"\.webm cannot hold the aac sound"):
