@@ -27,18 +27,21 @@ class SteadyFill:
         """The finished frame (3, H, W), given the flow (3, h, w) to the one before: None at the start of a shot."""
         seen = patch.known > 0.99
         gap = int((~seen).sum())
-        finished = guess = patch.image
         self._budget += PIXELS_A_FRAME
-        if gap:
-            carried = None
-            if flow_back is not None and self._last is not None:
-                carried, guess = warp(self._last, sphere.resize(flow_back, sphere.size_of(seen))).chunk(2)
-            if carried is None or (self._budget >= gap and seen.any()):
-                self._budget, guess = 0, bridge_gaps(patch.image, seen)
-            fill = guess
-            if carried is not None:
-                fill = torch.lerp(guess, carried, KEEP)
-                fill = fill + sphere.interpolate(patch.image - fill, seen[None].float(), core=LIGHT_CORE)
-            finished = torch.lerp(fill, patch.image, patch.known)
+        if not gap:
+            fill = guess = patch.image
+        elif flow_back is None or self._last is None:
+            fill = guess = self._bridge(patch.image, seen)
+        else:
+            carried, guess = warp(self._last, sphere.resize(flow_back, sphere.size_of(seen))).chunk(2)
+            if self._budget >= gap and seen.any():
+                guess = self._bridge(patch.image, seen)
+            fill = torch.lerp(guess, carried, KEEP)
+            fill = fill + sphere.interpolate(patch.image - fill, seen[None].float(), core=LIGHT_CORE)
+        finished = torch.lerp(fill, patch.image, patch.known)
         self._last = torch.cat([finished, guess])
         return finished
+
+    def _bridge(self, image: Tensor, seen: Tensor) -> Tensor:
+        self._budget = 0
+        return bridge_gaps(image, seen)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import tee
 from pathlib import Path
 from typing import Any
 
@@ -72,9 +73,10 @@ def inpaint(clip: Data, mask: Data | None = None, *, progress: bool = False, **s
     height, width = footage.size
     if 7 * footage.count * height * width > MAX_BYTES_IN_MEMORY:
         raise InputError(f"{footage.count} frames of {width}×{height} are too much to hold in memory: use inpaint_file")
-    with _running(footage, mask, Settings.checked(**settings), report, progress) as finished:
+    frames, before = tee(footage.read())
+    with _running(footage, frames, mask, Settings.checked(**settings), report, progress) as finished:
         after, holes = map(np.stack, zip(*finished, strict=True))
-    return Result(np.stack(list(footage.read())), after, holes, report, footage, _files(clip, mask))
+    return Result(np.stack(list(before)), after, holes, report, footage, _files(clip, mask))
 
 
 def inpaint_file(
@@ -90,7 +92,7 @@ def inpaint_file(
     chosen, path, report = Settings.checked(**settings), _path(output), Report()
     media.check_output(path, _files(clip, mask), overwrite=overwrite)
     footage = _open(clip)
-    with _running(footage, mask, chosen, report, progress) as finished:
+    with _running(footage, footage.read(), mask, chosen, report, progress) as finished:
         report.dropped = media.write_footage(finished, path, footage)
     return report
 
@@ -109,7 +111,7 @@ def _open(clip: Data) -> Footage:
 
 @contextmanager
 def _running(
-    footage: Footage, mask: Data | None, settings: Settings, report: Report, progress: bool
+    footage: Footage, frames: Iterator[Frame], mask: Data | None, settings: Settings, report: Report, progress: bool
 ) -> Iterator[Iterator[tuple[Frame, Hole]]]:
     """The stream of finished frames and their holes, which adds to `report` as it is read."""
     if isinstance(mask, Tensor):
@@ -118,11 +120,12 @@ def _running(
     holes = masks.holes_of(footage, drawn, settings.nadir, settings.grow)
 
     def counted(finished: Finished) -> tuple[Frame, Hole]:
+        area = masks.coverage(finished.hole)
         report.frames += 1
-        report.hole_area += masks.coverage(finished.hole)
-        report.invented_area += finished.invented
+        report.hole_area += area
+        report.invented_area += area * finished.invented
         return finished.frame, finished.hole
 
     layout = "{percentage:3.0f}% {bar} {elapsed} so far, {remaining} to go"
     with tqdm(total=footage.count, bar_format=layout, disable=not progress, leave=False, smoothing=0) as bar:
-        yield map(counted, fill_holes(zip(footage.read(), holes, strict=True), settings, bar.update))
+        yield map(counted, fill_holes(zip(frames, holes, strict=True), settings, bar.update))

@@ -37,7 +37,7 @@ class Finished:
 
     frame: Frame
     hole: Hole
-    invented: float  # the share of the sphere that no other frame could fill
+    invented: float  # the share of the hole that no other frame could fill
 
 
 def fill_holes(frames: Iterable[tuple[Frame, Hole]], settings: Settings, progress: Progress) -> Iterator[Finished]:
@@ -77,7 +77,7 @@ def _telea(slots: Iterable[_Slot], progress: Progress) -> Iterator[Finished]:
         filled = cv2.inpaint(media.to_eight_bits(colour), slot.hole.view(np.uint8), 3, cv2.INPAINT_TELEA)
         np.copyto(colour, filled * colour.dtype.type(np.iinfo(colour.dtype).max // 255), where=slot.hole[..., None])
         progress(1)
-        yield Finished(slot.frame, slot.hole, masks.coverage(slot.hole))
+        yield Finished(slot.frame, slot.hole, 1.0)
 
 
 class _Propagator:
@@ -157,8 +157,7 @@ def _stacked(slots: Iterable[_Slot]) -> tuple[Tensor, Tensor]:
 
 
 def _invented(slot: _Slot, patch: Patch) -> float:
-    """The share of the sphere that is hole in the stored frame and was seen in no other."""
+    """The share of a frame's hole that no other frame saw, measured at the working size."""
     if slot.small is None or not slot.has_hole:
         return 0.0
-    unseen = masks.coverage((patch.known < 0.5).cpu().numpy()) / masks.coverage(slot.small[1].cpu().numpy())
-    return unseen * masks.coverage(slot.hole)
+    return masks.coverage((patch.known < 0.5).cpu().numpy()) / masks.coverage(slot.small[1].cpu().numpy())

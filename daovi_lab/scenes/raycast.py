@@ -11,7 +11,7 @@ from .solids import meet, surface
 from .textures import PAVING, look_up
 
 SURROUNDINGS, GROUND = -2, -1  # in place of a solid's index
-GROUND_TILE = 3.0  # metres
+GROUND_TILE, SOLID_TILE = 3.0, 1.5  # the width of a texture, in metres
 SHADOW = (0.6, 0.63, 0.72)  # the light that the sky alone gives
 
 
@@ -46,6 +46,7 @@ class Instant:
         self.turns, self.centres = torch.cat(turns), torch.cat(centres)
         self.half = torch.tensor([solid.half for solid in self.solids])
         self.round = torch.tensor([solid.round for solid in self.solids])
+        self.looks = torch.tensor([(*solid.colour, solid.texture) for solid in self.solids])
         self.owners = torch.tensor([index for index, thing in enumerate(scene.things) for _ in thing.solids])
         radii = torch.where(self.round, self.half[:, 0] + self.half[:, 1], sphere.length(self.half))
         self._balls = []  # the solids of each thing, and the centre and radius of a ball round them
@@ -125,8 +126,8 @@ class Instant:
         index = hits.solid[solid]
         normal, u, v = surface(self.half[index], self.round[index], self.to_own_axes(points[solid], index))
         normal = sphere.turn(normal, self.turns[index])
-        looks = torch.tensor([(*solid.colour, solid.texture, solid.tile) for solid in self.solids])[index].T
-        pattern = look_up(self.scene.textures, looks[3], u / looks[4], v / looks[4], footprint[solid] / looks[4])
+        looks = self.looks[index].T
+        pattern = look_up(self.scene.textures, looks[3], u / SOLID_TILE, v / SOLID_TILE, footprint[solid] / SOLID_TILE)
         light = torch.tensor(SHADOW)[:, None] * (1 - 0.3 * normal[:, 1]) + 0.45 * (normal @ self.scene.sun).clamp_min(0)
         colours[:, solid] = pattern * looks[:3] * light
         return colours.clamp(0, 1)

@@ -20,7 +20,6 @@ class Solid:
     colour: Triple
     texture: int
     round: bool = False
-    tile: float = 1.5  # the width of the texture
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Pictures of a result: before above after, each as a panorama and as a look at the hole."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -25,7 +26,7 @@ def comparison_video(result: Result, path: Path, width: int = 640, frames: int |
     """Write `comparison` of every frame, or of the first `frames`, as a flat video. `path` is replaced."""
     aim, shown = _aim(result.holes[:frames]), range(len(result.after))[:frames]
     sheets = np.stack(parallel_map(lambda index: _sheet(result, index, width, aim), shown))
-    like = media.Footage("array", sheets.shape[1:3], len(sheets), lambda: iter(sheets), rate=result.source.rate)
+    like = replace(media.from_array(sheets), rate=result.source.rate)
     everywhere = np.ones(like.size, bool)
     media.write_footage(((sheet, everywhere) for sheet in sheets), path, like, spherical=False)
 

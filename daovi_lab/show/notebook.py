@@ -17,6 +17,8 @@ MAX_FRAMES = 150  # keeps a saved notebook to a few megabytes
 def mime_bundle(result: Result) -> dict[str, str]:
     """The result in each form that Jupyter can show."""
     still = base64.b64encode(cv2.imencode(".jpg", comparison(result)[..., ::-1])[1].tobytes()).decode()
+    if len(result.after) == 1:
+        return {"image/jpeg": still}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "comparison.mp4")
         comparison_video(result, path, frames=MAX_FRAMES)
@@ -26,7 +28,7 @@ def mime_bundle(result: Result) -> dict[str, str]:
         f'<video controls autoplay loop muted playsinline style="max-width: 100%" src="data:video/mp4;base64,{video}">'
         f"</video><p>{html.escape(caption)}.</p>"
     )
-    return {"image/jpeg": still} | ({"text/html": page} if len(result.after) > 1 else {})
+    return {"image/jpeg": still, "text/html": page}
 
 
 def register() -> None:
