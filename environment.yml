@@ -13,6 +13,8 @@ dependencies:
   - pillow>=11.1
   - plotly>=5.24
   - pydantic>=2.8
+  - pyyaml>=6
+  - safetensors>=0.5
   - tqdm>=4.66
   - typer>=0.16
   - pip

@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .demo import demo_film
     from .errors import InputError
-    from .inpainting import Report, Result, inpaint, inpaint_file
+    from .jobs import Report, Result, inpaint, inpaint_file
+    from .training import train
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Report", "Result", "demo_film", "inpaint", "inpaint_file"]
+__all__ = ["InputError", "Report", "Result", "demo_film", "inpaint", "inpaint_file", "train"]
 
-_HOMES = {"InputError": "errors", "demo_film": "demo"}
-_PACKAGES = ("sphere", "media", "scenes", "motion", "masks", "inpainting", "show")
+_HOMES = {"InputError": "errors", "demo_film": "demo", "train": "training"}
+_PACKAGES = ("sphere", "media", "scenes", "nets", "motion", "masks", "inpainting", "training", "show")
 
 
 def __getattr__(name: str) -> Any:
@@ -28,9 +29,9 @@ def __getattr__(name: str) -> Any:
         return import_module(f".{name}", __name__)
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name != "InputError":
+    if name not in ("InputError", "train"):
         import_module(".show", __name__)  # teaches results to show themselves
-    return getattr(import_module(f".{_HOMES.get(name, 'inpainting')}", __name__), name)
+    return getattr(import_module(f".{_HOMES.get(name, 'jobs')}", __name__), name)
 
 
 def __dir__() -> list[str]:

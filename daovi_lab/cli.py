@@ -33,21 +33,50 @@ def inpaint(
     mask: Annotated[Path | None, _setting("PATH", "An image, a folder or a video. White is the hole.")] = None,
     nadir: Annotated[float | None, _setting("DEGREES", "Remove a cap of this radius under the camera.")] = None,
     grow: Annotated[float | None, _setting("DEGREES", "Widen the mask. Default: 1°, or 2.5 pixels if more.")] = None,
-    method: Annotated[str | None, _setting("NAME", "propagate (default), gfcip or telea.")] = None,
-    flow: Annotated[str | None, _setting("NAME", "The flow estimator: dis (default).")] = None,
+    method: Annotated[
+        str | None, _setting("NAME", "daovi (default), propagate, gfcip, telea; propainter, sttn or fuseformer.")
+    ] = None,
+    checkpoint: Annotated[Path | None, _setting("FILE", "A network from `train`. Default: the shipped one.")] = None,
+    flow: Annotated[str | None, _setting("NAME", "dis (default), raft, raft-small, or RAFT's weights.")] = None,
+    depth: Annotated[str | None, _setting("NAME", "motion (default), none, a folder of maps, or a hub model.")] = None,
+    adapt: Annotated[float | None, _setting("SECONDS", "First fine-tune the network on the clip itself.")] = None,
     epsilon: Annotated[float | None, _setting("DEGREES", "The geodesic test's threshold. Default: 0.4°.")] = None,
     consistency: Annotated[str | None, _setting("NAME", "The test in gfcip: geodesic (default) or euclidean.")] = None,
     device: Annotated[str | None, _setting("NAME", "A torch device. Default: cpu.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Remove what a mask or a nadir cap covers, and fill the hole."""
-    from .inpainting import inpaint_file
+    from .jobs import inpaint_file
 
-    given = {"nadir": nadir, "grow": grow, "method": method, "flow": flow}
-    given |= {"epsilon": epsilon, "consistency": consistency, "device": device}
+    given = {"nadir": nadir, "grow": grow, "method": method, "checkpoint": checkpoint, "flow": flow, "depth": depth}
+    given |= {"adapt": adapt, "epsilon": epsilon, "consistency": consistency, "device": device}
     settings = {name: value for name, value in given.items() if value is not None}
     report = inpaint_file(clip, output, mask, overwrite=overwrite, progress=sys.stderr.isatty(), **settings)
     print(f"Wrote {output}: {report}.")
+
+
+@app.command()
+def train(
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="The run's folder. Repeat to resume.")],
+    preset: Annotated[str | None, _setting("NAME", "small (default), tiny, paper, paper-mini, or see the docs.")] = None,
+    data: Annotated[Path | None, _setting("FOLDER", "ODV360 or any folder of clips. Default: generated scenes.")] = None,
+    steps: Annotated[int | None, _setting("COUNT", "The budget in steps. Default: the preset's.")] = None,
+    minutes: Annotated[float | None, _setting("COUNT", "The budget in minutes of training.")] = None,
+    settings: Annotated[Path | None, _setting("FILE", "A YAML file of settings.")] = None,
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change any setting, such as model.odafp=false.")
+    ] = None,
+    device: Annotated[str | None, _setting("NAME", "A torch device. Default: a GPU if there is one.")] = None,
+) -> None:
+    """Train DAOVI, a baseline, or a network that completes flow or depth."""
+    from . import training
+
+    given = {"data.clips": data, "steps": steps, "minutes": minutes, "device": device}
+    fields = {name: value for name, value in given.items() if value is not None} | training.parse_changes(changes or [])
+    chosen = training.choose(preset, settings, **fields)
+    trained = training.train_with(output, chosen, training.make_task, progress=sys.stderr.isatty())
+    if trained.log:
+        print(f"Wrote {trained}.")
 
 
 @app.command()

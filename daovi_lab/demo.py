@@ -6,7 +6,7 @@ import numpy as np
 
 from . import media, scenes, show, sphere
 from .errors import InputError
-from .inpainting import inpaint
+from .jobs import inpaint
 
 FRAMES, WIDTH = 48, 640
 RATE = 30  # frames a second

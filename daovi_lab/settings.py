@@ -1,44 +1,70 @@
 """The choices that a removal has. This module does not import torch, so that `--help` is quick."""
 
+from difflib import get_close_matches
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from .errors import InputError
 
-Method = Literal["propagate", "gfcip", "telea"]
+Method = Literal["daovi", "propagate", "gfcip", "telea", "propainter", "sttn", "fuseformer"]
 Consistency = Literal["geodesic", "euclidean"]
+NETWORKS = ("daovi", "propainter", "sttn", "fuseformer")
 PAPER_EPSILON = 0.4  # degrees
 
 
-class Settings(BaseModel):
-    """How holes are shaped and filled. `docs/command-line.md` explains each field."""
+class Checked(BaseModel):
+    """Settings that refuse a name they do not know."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    nadir: float | None = Field(None, ge=0, le=90)
-    grow: float | None = Field(None, ge=0, le=45)
-    method: Method = "propagate"
-    flow: str = "dis"
-    epsilon: float = Field(PAPER_EPSILON, gt=0, le=180)
-    consistency: Consistency = "geodesic"
-    device: str = "cpu"
-
-    @model_validator(mode="after")
-    def _euclidean_needs_gfcip(self) -> Self:
-        if self.consistency == "euclidean" and self.method != "gfcip":
-            raise ValueError("the euclidean consistency test is for the method gfcip only")
-        return self
-
     @classmethod
-    def checked(cls, **fields: Any) -> Self:
+    def checked(cls, /, **fields: Any) -> Self:
         """These settings, or an `InputError` that names the first one at fault."""
         try:
             return cls(**fields)
         except ValidationError as error:
             fault = error.errors()[0]
+        name = ".".join(map(str, fault["loc"]))
         if fault["type"] == "extra_forbidden":
-            raise InputError(f"unknown setting {fault['loc'][0]!r}: choose from {', '.join(cls.model_fields)}")
-        if not fault["loc"]:
+            close = get_close_matches(name, cls.names(), 1) or [n for n in cls.names() if n.endswith(f".{name}")]
+            hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(cls.model_fields)}"
+            raise InputError(f"unknown setting {name!r}: {hint}")
+        if fault["type"] == "value_error":
             raise InputError(str(fault["ctx"]["error"]))
-        raise InputError(f"{fault['loc'][0]} {fault['msg'].removeprefix('Input ')}, not {fault['input']!r}")
+        raise InputError(f"{name} {fault['msg'].removeprefix('Input ')}, not {fault['input']!r}")
+
+    @classmethod
+    def names(cls) -> list[str]:
+        """Every setting, with those in a group as `group.name`."""
+        names = []
+        for name, field in cls.model_fields.items():
+            group = field.default
+            names += [f"{name}.{inner}" for inner in group.names()] if isinstance(group, Checked) else [name]
+        return names
+
+
+class Settings(Checked):
+    """How holes are shaped and filled. `docs/command-line.md` explains each field."""
+
+    nadir: float | None = Field(None, ge=0, le=90)
+    grow: float | None = Field(None, ge=0, le=45)
+    method: Method = "daovi"
+    checkpoint: Path | None = None
+    flow: str | Path = "dis"
+    depth: str | Path = "motion"
+    adapt: float = Field(0, ge=0, le=86_400)
+    epsilon: float = Field(PAPER_EPSILON, gt=0, le=180)
+    consistency: Consistency = "geodesic"
+    device: str = "cpu"
+
+    @model_validator(mode="after")
+    def _options_suit_the_method(self) -> Self:
+        if self.consistency == "euclidean" and self.method != "gfcip":
+            raise ValueError("the euclidean consistency test is for the method gfcip only")
+        if self.method not in NETWORKS and (self.checkpoint or self.adapt or self.depth != "motion"):
+            raise ValueError(f"the method {self.method} has no network, so it takes no checkpoint, depth or adapt")
+        if self.method in NETWORKS[1:] and not self.checkpoint:
+            raise ValueError(f"no weights ship for {self.method}: give a checkpoint from `daovi-lab train`")
+        return self

@@ -3,7 +3,7 @@
 from .bridge import bridge_gaps
 from .fill import SteadyFill
 from .gfcip import Conditions, Propagation, gfcip, gfcip_step
-from .jobs import Report, Result, inpaint, inpaint_file
+from .network import Staged
 from .propagate import propagate
 from .shot import Patch, Shot, Sources
 
@@ -11,15 +11,12 @@ __all__ = [
     "Conditions",
     "Patch",
     "Propagation",
-    "Report",
-    "Result",
     "Shot",
+    "Staged",
     "Sources",
     "SteadyFill",
     "bridge_gaps",
     "gfcip",
     "gfcip_step",
-    "inpaint",
-    "inpaint_file",
     "propagate",
 ]

@@ -1,13 +1,14 @@
 """Follow the flow from hidden pixels to a frame that shows them, and read the colour there, once."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from .. import sphere
 from ..motion import geodesic_error, warp
-from ..sphere import size_of
+from ..sphere import Size, size_of
 from ..threads import parallel_map
 from .shot import Shot, Sources
 
@@ -26,18 +27,39 @@ def trace(shot: Shot, wanted: Sequence[Tensor], reach: int, *, corners: bool = F
     return list(zip(past, future, strict=True))
 
 
+def stand_still(shot: Shot, t: int, pixels: Tensor, reach: int) -> tuple[Sources, Sources]:
+    """The sources of `pixels` (N,) in frame `t` if nothing moved: the same pixels, when last and next in view."""
+    directions = _starts(size_of(shot.frames), True, pixels.device)[..., pixels].movedim(0, -1)
+
+    def side(step: int) -> Sources:
+        away = torch.zeros_like(pixels, dtype=torch.int16)
+        for distance in range(min(reach, t if step < 0 else len(shot.frames) - 1 - t), 0, -1):
+            away += (step * distance - away) * ~shot.holes[t + step * distance].flatten().index_select(0, pixels)
+        away, planes = away.long(), torch.arange(3, device=pixels.device)[:, None]
+        colours = shot.frames.take((3 * (t + away) + planes) * shot.holes[0].numel() + pixels)
+        return Sources(pixels, away, torch.zeros_like(colours[0]), directions, colours)
+
+    return side(-1), side(1)
+
+
+@lru_cache(maxsize=4)
+def _starts(size: Size, corners: bool, device: torch.device) -> Tensor:
+    """The directions (3, K, H W) of every pixel's centre and, with `corners`, of two more points on its edge."""
+    offsets = torch.tensor(_CORNERS[: 3 if corners else 1], device=device)[:, None, None]
+    return sphere.pixel_to_direction(sphere.pixel_grid(size, device) + offsets, size).movedim(-1, 0).flatten(2)
+
+
 def _sweep(shot: Shot, wanted: Sequence[Tensor], order: range, reach: int, corners: bool) -> list[Sources]:
     """Visit the frames in `order`, carrying along every point that is still hidden."""
     size, device = size_of(shot.frames), shot.frames.device
-    offsets = torch.tensor(_CORNERS[: 3 if corners else 1], device=device)[:, None, None]
-    grid = sphere.pixel_to_direction(sphere.pixel_grid(size, device) + offsets, size).movedim(-1, 0).flatten(2)
+    grid = _starts(size, corners, device)
     counts = [len(pixels) for pixels in wanted]
     born = torch.arange(len(counts), device=device).repeat_interleave(torch.tensor(counts, device=device))
     tickets = torch.arange(len(born), device=device).split(counts)
     hopeful = _may_come_into_view(shot, order, reach)
 
     # One row a quantity and one column a point: frames away, doubt, colour, then the directions.
-    found = torch.zeros(5 + 3 * len(offsets), len(born), device=device)
+    found = torch.zeros(5 + 3 * grid.shape[1], len(born), device=device)
     ticket, doubt, points = tickets[0][:0], found[0, :0], grid[..., :0]
     for t in order:
         if len(ticket):

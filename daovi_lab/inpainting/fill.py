@@ -1,10 +1,12 @@
 """Invent what no frame sees, steadily in time."""
 
+from collections.abc import Iterable, Iterator
+
 import torch
 from torch import Tensor
 
 from .. import sphere
-from ..motion import warp
+from ..motion import Motion, warp
 from .bridge import bridge_gaps
 from .shot import Patch
 
@@ -41,6 +43,10 @@ class SteadyFill:
         finished = torch.lerp(fill, patch.image, patch.known)
         self._last = torch.cat([finished, guess])
         return finished
+
+    def finish_each(self, patches: Iterable[Patch], times: range, motion: Motion) -> Iterator[Tensor]:
+        """`finish` the frames `times` of a shot."""
+        return (self.finish(patch, motion.backward[t - 1] if t else None) for t, patch in zip(times, patches, strict=True))
 
     def _bridge(self, image: Tensor, seen: Tensor) -> Tensor:
         self._budget = 0

@@ -1,9 +1,9 @@
-"""From frames and holes to finished frames: blank → shrink → motion → propagate → fill → paste."""
+"""From frames and holes to finished frames: blank → shrink → motion → propagate → fill → network → paste."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 
 import cv2
 import numpy as np
@@ -11,20 +11,19 @@ import torch
 from torch import Tensor
 
 from .. import masks, media
-from ..errors import InputError
 from ..media import Frame, Hole
-from ..motion import ESTIMATORS, Measured, complete, measure
-from ..settings import Settings
+from ..motion import Measured, complete, measure, measure_depth
+from ..nets import feature_size
 from ..threads import MAX_WORKERS, parallel_map
 from .fill import SteadyFill
 from .gfcip import gfcip
+from .method import Method
+from .network import Staged
 from .propagate import propagate
 from .shot import Patch, Shot
 from .sizes import blank, paste, shrink, working_size
 from .windows import Plan, windows
 
-# `gfcip` has no sources to take fine detail from, so it gets the larger working size.
-MAX_WORKING_WIDTH = {"propagate": 512, "gfcip": 1024}
 CUT_LIKENESS = 0.5  # real clips score above 0.9 within a shot, and about 0.2 across a cut
 WORKING_BYTES = 130  # roughly what a method holds for each pixel of a working frame
 
@@ -40,30 +39,22 @@ class Finished:
     invented: float  # the share of the hole that no other frame could fill
 
 
-def fill_holes(frames: Iterable[tuple[Frame, Hole]], settings: Settings, progress: Progress) -> Iterator[Finished]:
+def fill_holes(frames: Iterable[tuple[Frame, Hole]], method: Method, progress: Progress) -> Iterator[Finished]:
     """Fill the hole of every frame, reading only a window ahead."""
-    if settings.flow not in ESTIMATORS:
-        raise InputError(f"flow should be {' or '.join(map(repr, ESTIMATORS))}, not {settings.flow!r}")
-    device = _usable_device(settings.device)
-    slots = (_Slot(blank(frame, hole), hole, bool(hole.any())) for frame, hole in frames)
-    return _telea(slots, progress) if settings.method == "telea" else _Propagator(settings, device, progress).run(slots)
-
-
-def _usable_device(name: str) -> torch.device:
-    try:
-        return torch.ones(1, device=name).add(1).cpu().to(name).device
-    except (RuntimeError, AssertionError, ImportError):
-        raise InputError(f"torch has no device {name!r} on this machine") from None
+    slots = (_Slot(index, blank(frame, hole), hole, bool(hole.any())) for index, (frame, hole) in enumerate(frames))
+    return _telea(slots, progress) if method.settings.method == "telea" else _Propagator(method, progress).run(slots)
 
 
 @dataclass
 class _Slot:
     """A frame in the window, with the work done on it that the next window can reuse."""
 
+    index: int
     frame: Frame
     hole: Hole
     has_hole: bool
     small: tuple[Tensor, Tensor] | None = None  # the frame and its hole at the working size
+    depth: Tensor | None = None  # its measurement, if that does not come from motion
     link: tuple[Measured, Measured] | None = None  # the motion to the next frame and back
 
     def continues(self) -> bool:
@@ -81,15 +72,15 @@ def _telea(slots: Iterable[_Slot], progress: Progress) -> Iterator[Finished]:
 
 
 class _Propagator:
-    """Runs a method that follows the flow over a stream of frames."""
+    """Runs a method that looks at other frames over a stream of them."""
 
-    def __init__(self, settings: Settings, device: torch.device, progress: Progress) -> None:
-        self.settings, self.device, self.progress = settings, device, progress
+    def __init__(self, method: Method, progress: Progress) -> None:
+        self.method, self.settings, self.progress = method, method.settings, progress
         self.fill = SteadyFill()
 
     def run(self, slots: Iterator[_Slot]) -> Iterator[Finished]:
         first = next(slots)
-        self.size = working_size((first.hole.shape[0], first.hole.shape[1]), MAX_WORKING_WIDTH[self.settings.method])
+        self.size = working_size((first.hole.shape[0], first.hole.shape[1]), self.method.max_width)
         self.plan = Plan.for_frames(first.frame.nbytes + first.hole.nbytes + WORKING_BYTES * math.prod(self.size))
         for window, due in windows(chain([first], slots), self.plan):
             self._measure(window)
@@ -105,10 +96,12 @@ class _Propagator:
 
         def prepare(slot: _Slot) -> None:
             if slot.small is None and (slot.has_hole or id(slot) in needed):
-                slot.small = shrink(slot.frame, slot.hole, self.size, self.device)
+                slot.small = shrink(slot.frame, slot.hole, self.size, self.method.device)
+                if source := self.method.depth:
+                    slot.depth = measure_depth(source, slot.index, slot.small[0], slot.hole, feature_size(self.size))
 
         def link(pair: tuple[_Slot, _Slot]) -> None:
-            pair[0].link = measure(*_stacked(pair), ESTIMATORS[self.settings.flow])
+            pair[0].link = measure(*_stacked(pair), self.method.estimator)
             self.progress(0.5)
 
         parallel_map(prepare, window)
@@ -121,29 +114,37 @@ class _Propagator:
             self.fill = SteadyFill()
             return
 
-        def pasted(job: tuple[int, Patch, Tensor]) -> Frame:
-            t, patch, finished = job
+        def pasted(job: tuple[int, tuple[Patch, Tensor]]) -> Frame:
+            t, (patch, finished) = job
             return paste(slots[t].frame, slots[t].hole, finished, patch, lambda away: slots[t + away].frame)
 
-        patches, flows_back = self._propagate(slots, targets)
-        for first in range(0, len(targets), MAX_WORKERS):
-            batch = list(zip(targets[first : first + MAX_WORKERS], patches[first:], strict=False))
-            jobs = [(t, patch, self.fill.finish(patch, flows_back[t - 1] if t else None)) for t, patch in batch]
-            for (t, patch), frame in zip(batch, parallel_map(pasted, jobs), strict=True):
+        jobs = zip(targets, self._filled(slots, targets), strict=True)
+        while batch := list(islice(jobs, MAX_WORKERS)):
+            for (t, (patch, _)), frame in zip(batch, parallel_map(pasted, batch), strict=True):
                 yield self._done(slots[t], frame, _invented(slots[t], patch))
 
-    def _propagate(self, slots: list[_Slot], targets: range) -> tuple[list[Patch], Tensor]:
-        """The patches of the frames `targets`, and the flow (T - 1, 3, h, w) back from each frame of the shot."""
-        frames, holes = _stacked(slots)
-        if len(slots) == 1:
-            return [Patch(frames[0], (~holes[0]).float())], frames[:0]
-        motion = complete([slot.link for slot in slots[:-1] if slot.link])
-        if self.settings.method == "gfcip":
-            result = gfcip(frames, holes, motion, self.settings.epsilon, self.settings.consistency)
-            return [Patch(result.frames[t], (~result.unfilled[t]).float()) for t in targets], motion.backward
+    def _filled(self, slots: list[_Slot], targets: range) -> Iterable[tuple[Patch, Tensor]]:
+        """The patch and the finished frame (3, h, w) of each of the `targets`."""
+        (frames, holes), pairs = _stacked(slots), [slot.link for slot in slots[:-1] if slot.link]
+        network, epsilon, reach = self.method.network, self.method.epsilon, self.plan.reach
         enlarged = self.size != slots[0].hole.shape
-        shot = Shot(frames, holes, motion)
-        return propagate(shot, targets, self.plan.reach, self.settings.epsilon, corners=enlarged), motion.backward
+        if network and (pairs or not network.design.blends):
+            depths = [slot.depth for slot in slots if slot.depth is not None]
+            depth = torch.stack(depths) if depths else None
+            return Staged(
+                network, frames, holes, pairs, targets, depth, epsilon, reach, self.fill, corners=enlarged
+            ).run()
+        if not pairs:
+            patch = Patch(frames[0], (~holes[0]).float())
+            return [(patch, self.fill.finish(patch, None))]
+
+        motion = complete(pairs)
+        if self.settings.method == "gfcip":
+            result = gfcip(frames, holes, motion, epsilon, self.settings.consistency)
+            patches = [Patch(result.frames[t], (~result.unfilled[t]).float()) for t in targets]
+        else:
+            patches = propagate(Shot(frames, holes, motion), targets, reach, epsilon, corners=enlarged)
+        return zip(patches, self.fill.finish_each(patches, targets, motion), strict=True)
 
     def _done(self, slot: _Slot, frame: Frame, invented: float) -> Finished:
         self.progress(0.5 if slot.link else 1)

@@ -20,34 +20,47 @@ BROKEN = 25.0  # once its errors sum to this many ε, a chain starts to give way
 FADE = 4  # frames over which a source fades out at the end of its reach
 
 
+Sides = tuple[Sources, Sources]  # in the past, and in the future
+
+
 def propagate(
     shot: Shot, targets: range, reach: int, epsilon: float = PAPER_EPSILON, *, corners: bool = False
 ) -> list[Patch]:
     """Patches for the frames `targets`, from the frames up to `reach` before and after each."""
+    _, traced = follow(shot, targets, reach, corners=corners)
+    return parallel_map(lambda t: blend(shot.frames[t], shot.holes[t], traced[t], reach, epsilon), targets)
+
+
+def follow(shot: Shot, targets: range, reach: int, *, corners: bool = False) -> tuple[list[Sides], list[Sides]]:
+    """Each frame's sources for its hole and a ring round it: before the drift is corrected, and after."""
     ring = RING * 180 / shot.holes.shape[1]
     wanted = parallel_map(lambda hole: sphere.grow(hole, ring).flatten().nonzero()[:, 0], shot.holes)
-    for _ in range(DRIFT_PASSES):
-        shot = replace(shot, motion=correct_drift(shot, trace(shot, wanted, reach)))
+    first = trace(shot, wanted, reach)
+    for index in range(DRIFT_PASSES):
+        shot = replace(shot, motion=correct_drift(shot, trace(shot, wanted, reach) if index else first))
     wanted = [pixels if t in targets else pixels[:0] for t, pixels in enumerate(wanted)]
-    traced = trace(shot, wanted, reach, corners=corners)
-    return parallel_map(lambda t: _blend(shot.frames[t], shot.holes[t], traced[t], reach, epsilon), targets)
+    return first, trace(shot, wanted, reach, corners=corners)
 
 
-def _blend(frame: Tensor, hole: Tensor, sides: tuple[Sources, Sources], reach: int, epsilon: float) -> Patch:
-    """Mix what the past and the future offer, the nearer and more consistent first, and match it to the frame."""
+def weigh(sides: Sides, reach: int, epsilon: float) -> tuple[Tensor, Tensor]:
+    """The weights (2, N) of the past and the future, the nearer and more consistent first; and trust (N,) in them."""
     age = torch.stack([side.frames_away.abs() for side in sides])
     doubt = torch.stack([side.doubt for side in sides]) / epsilon
     fade = (age > 0) * ((reach + 1 - age) / FADE).clamp(0, 1)
     weights = fade / (age + FRAMES_PER_EPSILON * doubt).clamp_min(1)
-    weights = weights / weights.sum(0).clamp_min(1e-20)
+    return weights / weights.sum(0).clamp_min(1e-20), (fade * (2 - doubt / BROKEN).clamp(0, 1)).amax(0)
+
+
+def blend(frame: Tensor, hole: Tensor, sides: Sides, reach: int, epsilon: float) -> Patch:
+    """Mix what the past and the future offer, and match it to the frame."""
 
     def scatter(values: Tensor, onto: Tensor) -> Tensor:
         return onto.flatten(-2).index_copy(-1, sides[0].pixels, values).unflatten(-1, size_of(frame))
 
+    weights, trusted = weigh(sides, reach, epsilon)
     fetched = scatter(weights[0] * sides[0].colours + weights[1] * sides[1].colours, frame)
-    trust = scatter((fade * (2 - doubt / BROKEN).clamp(0, 1)).amax(0), torch.zeros_like(frame[0]))
+    trust = scatter(trusted, torch.zeros_like(frame[0]))
     # The light changes over time. The ring shows by how much.
     fetched = fetched + sphere.interpolate(frame - fetched, (trust * ~hole)[None], power=3)
-    return Patch(
-        torch.where(hole, fetched, frame), torch.where(hole, trust, 1), tuple(zip(sides, weights, strict=True))
-    )
+    layers = tuple(zip(sides, weights * trusted, strict=True))
+    return Patch(torch.where(hole, fetched, frame), torch.where(hole, trust, 1), layers)

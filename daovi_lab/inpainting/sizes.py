@@ -16,6 +16,7 @@ from ..sphere import Size, size_of
 from .shot import Patch, Sources
 
 _BLOCK = 1 << 17  # pixels enlarged at a time, which bounds memory
+_FAINT = 0.03  # a source with less weight than this is not worth reading at full size
 
 
 def working_size(size: Size, max_width: int) -> Size:
@@ -62,7 +63,7 @@ def paste(frame: Frame, hole: Hole, finished: Tensor, patch: Patch, neighbour: C
     if size_of(finished) == hole.shape:
         np.copyto(result[..., :3], media.to_frames(finished, frame.dtype), where=hole[..., None])
         return result
-    enlargers = [_Detail(sources, weight, patch.known, finished) for sources, weight in patch.layers]
+    enlargers = [_Detail(*layer, finished) for layer in patch.layers if (layer[1].abs() > _FAINT).any()]
     images = torch.cat([finished, *(detail.coarse for detail in enlargers)])
     (height, width), (rows, columns) = hole.shape, size_of(finished)
     for pixels in torch.from_numpy(np.flatnonzero(hole)).split(_BLOCK):
@@ -79,14 +80,15 @@ def paste(frame: Frame, hole: Hole, finished: Tensor, patch: Patch, neighbour: C
 class _Detail:
     """The fine detail that one layer of a patch can give."""
 
-    def __init__(self, sources: Sources, weight: Tensor, known: Tensor, finished: Tensor) -> None:
+    def __init__(self, sources: Sources, weight: Tensor, finished: Tensor) -> None:
         found = (sources.frames_away != 0).cpu()
         pixels, self.columns = sources.pixels.cpu()[found], finished.shape[-1]
         self.coarse = finished.flatten(1).index_copy(1, pixels, sources.colours.cpu()[:, found]).view_as(finished)
-        self.index = torch.full((known.numel(),), -1).index_copy(0, pixels, torch.arange(len(pixels)))
+        weight = weight.cpu()[found]
+        rows = torch.arange(len(pixels)).where(weight.abs() > _FAINT, -1)
+        self.index = torch.full((finished[0].numel(),), -1).index_copy(0, pixels, rows)
         self.frames_away = sources.frames_away.cpu()[found].to(torch.int16)
         centre, east, south = sources.directions.cpu()[:, found].mT
-        weight = weight.cpu()[found] * known.cpu().flatten()[pixels]
         self.table = torch.cat([centre, 2 * (east - centre), 2 * (south - centre), weight[None]])
 
     def add_to(self, colours: Tensor, blurred: Tensor, x: Tensor, y: Tensor, neighbour: Callable[[int], Frame]) -> None:

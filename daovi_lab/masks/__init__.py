@@ -2,5 +2,6 @@
 
 from .holes import coverage, holes_of
 from .pictures import fit
+from .shapes import random_masks
 
-__all__ = ["coverage", "fit", "holes_of"]
+__all__ = ["coverage", "fit", "holes_of", "random_masks"]

@@ -6,14 +6,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import av
-
 from ..errors import InputError
 from .footage import Footage, Frame, Hole
 from .images import IMAGE_SUFFIXES, open_images, write_folder, write_photo
-from .video_in import open_video
-from .video_out import VIDEO_ENCODERS, write_video
 
+VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm")  # that can be written
 UNFINISHED = ".daovi-lab-unfinished-"  # begins the name of a folder in which an output is being written
 
 
@@ -25,14 +22,18 @@ def open_footage(path: Path) -> Footage:
         return open_images(path)
     if not path.stat().st_size:
         raise InputError(f"{path} is empty")
-    return open_images(path) if path.suffix.lower() in IMAGE_SUFFIXES else open_video(path)
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return open_images(path)
+    from .video_in import open_video  # PyAV loads only for video, so that training can do without it
+
+    return open_video(path)
 
 
 def check_output(path: Path, inputs: Iterable[Path], *, overwrite: bool) -> None:
     """Refuse an output that is of no known kind, or whose writing would lose anything unasked."""
     suffix = path.suffix.lower()
-    if suffix and suffix not in {*IMAGE_SUFFIXES, *VIDEO_ENCODERS} and not path.is_dir():
-        kinds = ", ".join([*VIDEO_ENCODERS, *sorted(IMAGE_SUFFIXES)])
+    if suffix and suffix not in {*IMAGE_SUFFIXES, *VIDEO_SUFFIXES} and not path.is_dir():
+        kinds = ", ".join([*VIDEO_SUFFIXES, *sorted(IMAGE_SUFFIXES)])
         raise InputError(f"cannot write {path}: use {kinds}, or no suffix for a folder of frames")
     for source in filter(Path.exists, inputs):
         if path.exists() and any(
@@ -64,8 +65,15 @@ def write_footage(
     if suffix in IMAGE_SUFFIXES and like.count > 1:
         raise InputError(f"{path} is one picture, but there are {like.count} frames: write a video or a folder")
     with staged(path) as draft:
-        if suffix in VIDEO_ENCODERS:
-            return write_video(edits, draft, like, spherical=spherical)
+        if suffix in VIDEO_SUFFIXES:
+            from av import FFmpegError
+
+            from .video_out import write_video
+
+            try:
+                return write_video(edits, draft, like, spherical=spherical)
+            except FFmpegError as error:
+                raise OSError(error.strerror or error) from None
         if suffix:
             ((frame, _),) = edits
             return write_photo(frame, draft, like)
@@ -93,5 +101,5 @@ def staged(path: Path) -> Iterator[Path]:
                 for entry in list(source.iterdir()):
                     if not entry.name.startswith(UNFINISHED):
                         entry.rename(destination / entry.name)
-    except (OSError, av.FFmpegError) as error:
+    except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None

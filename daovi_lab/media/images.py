@@ -10,6 +10,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from ..errors import InputError
@@ -59,6 +60,18 @@ def read_image(path: Path) -> Frame:
     if pixels is None or pixels.dtype not in (np.uint8, np.uint16):
         raise InputError(f"{path} holds neither 8-bit nor 16-bit whole numbers")
     return np.dstack([pixels] * 3) if pixels.ndim == 2 else _swap_red_and_blue(pixels)
+
+
+def read_values(path: Path) -> NDArray[np.float32]:
+    """The numbers (H, W) in a grey picture, which may be floats."""
+    with _opened(path) as image:
+        check_limit(image.width, image.height, path)
+        if image.mode == "F":
+            return np.array(image)
+    colours = read_image(path)[..., :3].astype(np.float32)
+    if np.ptp(colours, axis=-1).mean() > 0.01 * colours.max():
+        raise InputError(f"{path} is in colour, but should hold one grey value a pixel")
+    return colours.mean(-1)
 
 
 def _swap_red_and_blue(frame: Frame) -> Frame:

@@ -19,7 +19,6 @@ from .video_in import EXACT, as_fraction, is_deep, opened
 
 _H264 = ("libx264", {"preset": "veryfast", "crf": "18"})
 _VP9 = ("libvpx-vp9", {"crf": "24", "b": "0", "cpu-used": "5", "row-mt": "1"})
-VIDEO_ENCODERS = {".mp4": _H264, ".m4v": _H264, ".mov": _H264, ".mkv": _H264, ".webm": _VP9}
 _TAGGABLE = {".mp4", ".m4v", ".mov"}
 _KEPT_FORMATS = {f"yuv{chroma}p{depth}" for chroma in (420, 422, 444) for depth in ("", "10le")} | {"yuvj420p"}
 _BT709, _SRGB = 1, 13  # code points of ITU-T H.273
@@ -29,7 +28,7 @@ def write_video(edits: Iterator[tuple[Frame, Hole]], path: Path, like: Footage, 
     """Encode the frames of `like`, each changed only in its hole. Returns what was not kept."""
     suffix = path.suffix.lower()
     with av.open(str(path.absolute()), "w", format="mp4" if suffix == ".m4v" else None) as container:
-        codec, options = VIDEO_ENCODERS[suffix]
+        codec, options = _VP9 if suffix == ".webm" else _H264
         encoder = _Encoder(container, codec, options, like)
         if like.kind == "video" and like.path is not None:
             dropped = _follow_source(edits, encoder, like.path, suffix)

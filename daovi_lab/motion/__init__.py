@@ -3,10 +3,14 @@
 from . import evidence
 from .complete import complete, estimate_motion
 from .consistency import euclidean_consistent, geodesic_error, round_trip
-from .estimators import ESTIMATORS, FlowEstimator, brightness, dis
+from .depth import complete_depth, depth_from_motion, depth_guesses, to_nearness
+from .depth_sources import DepthModel, DepthSource, find_depth, measure_depth
+from .estimators import ESTIMATORS, FlowEstimator, brightness, dis, find_estimator
 from .evidence import LEVEL
 from .fields import Motion, destinations, flow_to, from_pixels, then_turn, to_pixels, warp
+from .guesses import flow_guesses, log_scale, refine_motion
 from .measure import Measured, measure
+from .survey import Survey, Travel, fit_travel
 
 __all__ = [
     "ESTIMATORS",
@@ -29,4 +33,19 @@ __all__ = [
     "then_turn",
     "to_pixels",
     "warp",
+    "DepthModel",
+    "DepthSource",
+    "find_depth",
+    "measure_depth",
+    "find_estimator",
+    "complete_depth",
+    "depth_from_motion",
+    "depth_guesses",
+    "to_nearness",
+    "flow_guesses",
+    "log_scale",
+    "refine_motion",
+    "Survey",
+    "Travel",
+    "fit_travel",
 ]

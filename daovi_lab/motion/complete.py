@@ -4,7 +4,7 @@ Each hidden vector is the least-squares fit to the evidence nearby. An edge that
 thus fixes the motion across itself, and a blank sky, whose flow is a guess, has little say.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import torch
@@ -47,12 +47,22 @@ def _complete_one_way(steps: Sequence[Measured]) -> list[Tensor]:
     pooled = (weights @ found.flatten(1)).view_as(found)
 
     rough = [sphere.resize(_patch(step, near), sphere.size_of(found)) for step, near in zip(steps, pooled, strict=True)]
-    for order in (range(len(steps)), range(len(steps))[::-1]):
-        carried = torch.zeros_like(found[0])
-        for last, t in pairwise(order):
-            carried = MEMORY * warp(carried + found[last], rough[t] if last > t else -rough[last])
-            pooled[t] += SAME_SPOT * carried
+    for carried in carry_along(found, torch.stack(rough), MEMORY):
+        pooled.add_(carried, alpha=SAME_SPOT)
     return [_patch(step, near) for step, near in zip(steps, pooled, strict=True)]
+
+
+def carry_along(found: Tensor, flow: Tensor | None, memory: float) -> Iterator[Tensor]:
+    """What earlier steps found (N, C, h, w), summed at each step, and then what later ones did.
+
+    It moves with `flow` (N, 3, h, w), or stays in place, and keeps `memory` of its weight at each step.
+    """
+    for order in (range(len(found)), range(len(found))[::-1]):
+        carried = torch.zeros_like(found)
+        for last, t in pairwise(order):
+            total = memory * (carried[last] + found[last])
+            carried[t] = total if flow is None else warp(total, flow[t] if last > t else -flow[last])
+        yield carried
 
 
 def _patch(step: Measured, near: Tensor) -> Tensor:

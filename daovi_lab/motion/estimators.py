@@ -1,11 +1,15 @@
 """Optical flow between flat pictures. The rest of `motion` takes any such estimator to the sphere."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
+
+from ..errors import InputError
+from .raft import MODELS, load_raft
 
 # Takes two batches of RGB pictures (B, 3, h, w) in 0 to 1, and gives the flow in pixels (B, 2, h, w)
 # from the first to the second. It is called from several threads at once.
@@ -29,3 +33,15 @@ def dis(first: Tensor, second: Tensor) -> Tensor:
 
 
 ESTIMATORS: dict[str, FlowEstimator] = {"dis": dis}
+
+
+def find_estimator(name: str | Path) -> FlowEstimator:
+    """One of `ESTIMATORS`, or RAFT by name or from a file."""
+    if name in ESTIMATORS:
+        return ESTIMATORS[str(name)]
+    if name in MODELS:
+        return load_raft(name)
+    if (path := Path(name).expanduser()).is_file():
+        return load_raft(str(path), path.stat().st_mtime)
+    names = ", ".join(map(repr, [*ESTIMATORS, *MODELS]))
+    raise InputError(f"flow should be {names} or a file of RAFT's weights, not {str(name)!r}")

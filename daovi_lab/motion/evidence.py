@@ -28,23 +28,29 @@ def gather(east: Tensor, south: Tensor, change: Tensor, weight: Tensor, size: Si
     return torch.cat([diagonal, torch.stack(upper), er * e + sr * s])
 
 
+def times(evidence: Tensor, flow: Tensor) -> Tensor:
+    """The matrix of evidence (..., 6 or 9, h, w) times `flow` (..., 3, h, w)."""
+    (xx, yy, zz, xy, xz, yz, *_), (x, y, z) = evidence.unbind(-3), flow.unbind(-3)
+    return torch.stack([xx * x + xy * y + xz * z, xy * x + yy * y + yz * z, xz * x + yz * y + zz * z], -3)
+
+
 def added_to(evidence: Tensor, flow: Tensor) -> Tensor:
     """Turn evidence (9, h, w) about a correction to `flow` (3, h, w) into evidence about the whole flow."""
-    xx, yy, zz, xy, xz, yz = evidence[:6]
-    x, y, z = flow
-    product = torch.stack([xx * x + xy * y + xz * z, xy * x + yy * y + yz * z, xz * x + yz * y + zz * z])
-    return torch.cat([evidence[:6], evidence[6:] + product])
+    return torch.cat([evidence[:6], evidence[6:] + times(evidence, flow)])
 
 
 def with_prior(evidence: Tensor, weight: Tensor | float, flow: Tensor | float = 0.0) -> Tensor:
-    """Add to evidence (9, h, w) a pull of `weight` (h, w) towards `flow` (3, h, w), equal in all directions."""
-    return torch.cat([evidence[:3] + weight, evidence[3:6], evidence[6:] + weight * flow])
+    """Add to evidence (..., 9, h, w) a pull of `weight` (h, w) towards `flow` (..., 3, h, w), equal every way."""
+    diagonal, upper, pull = evidence.split(3, -3)
+    return torch.cat([diagonal + weight, upper, pull + weight * flow], -3)
 
 
 def solve(evidence: Tensor) -> Tensor:
-    """The motion (3, h, w) that best fits evidence (9, h, w) which includes a prior: Cramer's rule."""
+    """The motion (..., 3, h, w) that best fits evidence (..., 9, h, w) which includes a prior: Cramer's rule."""
+    evidence = evidence.movedim(-3, 0)
     xx, yy, zz, xy, xz, yz, x, y, z = evidence / evidence[:3].sum(0).clamp_min(1e-20)
     a, b, c = yy * zz - yz * yz, xz * yz - xy * zz, xy * yz - xz * yy
     d, e, f = xx * zz - xz * xz, xy * xz - xx * yz, xx * yy - xy * xy
     determinant = (xx * a + xy * b + xz * c).clamp_min(1e-12)
-    return torch.stack([a * x + b * y + c * z, b * x + d * y + e * z, c * x + e * y + f * z]) / determinant
+    motion = torch.stack([a * x + b * y + c * z, b * x + d * y + e * z, c * x + e * y + f * z]) / determinant
+    return motion.movedim(0, -3)

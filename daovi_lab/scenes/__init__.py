@@ -1,7 +1,9 @@
 """A small seeded ray caster, for clips whose true background, flow, depth and pose are known."""
 
+from .flaws import add_flaws
 from .paths import GAITS
 from .render import Film, Layer, View, film, render
 from .scene import PANORAMAS, Scene, load_panorama, make_scene
+from .varied import varied_scene
 
-__all__ = ["GAITS", "PANORAMAS", "Film", "Layer", "Scene", "View", "film", "load_panorama", "make_scene", "render"]
+__all__ = ["GAITS", "PANORAMAS", "Film", "Layer", "Scene", "View", "add_flaws", "film", "load_panorama", "make_scene", "render", "varied_scene"]

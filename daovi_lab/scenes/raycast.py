@@ -8,10 +8,9 @@ from torch import Tensor
 from .. import sphere
 from .scene import GROUND_MARGIN, Scene
 from .solids import meet, surface
-from .textures import PAVING, look_up
+from .textures import look_up
 
 SURROUNDINGS, GROUND = -2, -1  # in place of a solid's index
-GROUND_TILE, SOLID_TILE = 3.0, 1.5  # the width of a texture, in metres
 SHADOW = (0.6, 0.63, 0.72)  # the light that the sky alone gives
 
 
@@ -36,6 +35,11 @@ def _passing(origins: Tensor, rays: Tensor, centres: Tensor, radii: Tensor) -> T
     )
 
 
+def _stretched(footprint: Tensor, cosine: Tensor) -> Tensor:
+    """The length (N,) of surface under a pixel: a slanting look covers more."""
+    return footprint / cosine.abs().clamp_min(1e-6) ** 0.75
+
+
 class Instant:
     """A scene with every solid in its place for one time."""
 
@@ -46,7 +50,7 @@ class Instant:
         self.turns, self.centres = torch.cat(turns), torch.cat(centres)
         self.half = torch.tensor([solid.half for solid in self.solids])
         self.round = torch.tensor([solid.round for solid in self.solids])
-        self.looks = torch.tensor([(*solid.colour, solid.texture) for solid in self.solids])
+        self.looks = torch.tensor([(*solid.colour, solid.texture, solid.tile) for solid in self.solids])
         self.owners = torch.tensor([index for index, thing in enumerate(scene.things) for _ in thing.solids])
         radii = torch.where(self.round, self.half[:, 0] + self.half[:, 1], sphere.length(self.half))
         self._balls = []  # the solids of each thing, and the centre and radius of a ball round them
@@ -117,17 +121,18 @@ class Instant:
         points, footprint = origin + rays * hits.distance[:, None], hits.distance * pixel_angle
         colours[:, far] = sphere.sample(sky, rays[far])
 
-        x, _, z = (points[paved] / GROUND_TILE).unbind(-1)
-        stretched = footprint[paved] / rays[paved, 1] ** 0.75 / GROUND_TILE  # a slanting look covers more ground
-        paving = look_up(self.scene.textures, torch.tensor(PAVING), x, z, stretched)
+        x, _, z = (points[paved] / self.scene.ground_tile).unbind(-1)
+        stretched = _stretched(footprint[paved], rays[paved, 1]) / self.scene.ground_tile
+        paving = look_up(self.scene.textures, torch.tensor(self.scene.ground_texture), x, z, stretched)
         light = torch.where(hits.shaded[paved], torch.tensor(SHADOW)[:, None], 1)
         colours[:, paved] = paving * light * torch.tensor(self.scene.ground_colour)[:, None]
 
         index = hits.solid[solid]
         normal, u, v = surface(self.half[index], self.round[index], self.to_own_axes(points[solid], index))
         normal = sphere.turn(normal, self.turns[index])
-        looks = self.looks[index].T
-        pattern = look_up(self.scene.textures, looks[3], u / SOLID_TILE, v / SOLID_TILE, footprint[solid] / SOLID_TILE)
+        colour, texture, tile = self.looks[index, :3].T, self.looks[index, 3], self.looks[index, 4]
+        stretched = _stretched(footprint[solid], sphere.dot(normal, rays[solid]))
+        pattern = look_up(self.scene.textures, texture, u / tile, v / tile, stretched / tile)
         light = torch.tensor(SHADOW)[:, None] * (1 - 0.3 * normal[:, 1]) + 0.45 * (normal @ self.scene.sun).clamp_min(0)
-        colours[:, solid] = pattern * looks[:3] * light
+        colours[:, solid] = pattern * colour * light
         return colours.clamp(0, 1)

@@ -14,7 +14,7 @@ from ..errors import InputError
 from . import things
 from .paths import GAITS, camera_path
 from .solids import Pose, Thing, Triple
-from .textures import blur_levels, make_textures
+from .textures import PAVING, blur_levels, make_textures
 
 PANORAMAS = {path.stem: path for path in sorted((Path(__file__).parents[1] / "assets" / "panoramas").glob("*.jpg"))}
 GROUND_MARGIN = 24.0  # metres from the camera's lane to the edge of the ground
@@ -22,7 +22,7 @@ GROUND_MARGIN = 24.0  # metres from the camera's lane to the edge of the ground
 
 @dataclass(frozen=True)
 class Scene:
-    """A paved square with things on it, under a panorama at infinity, and a camera's way through it."""
+    """A stretch of ground with things on it, under a panorama at infinity, and a camera's way through it."""
 
     surroundings: Tensor  # (3, H, W)
     textures: Tensor  # the volume of `blur_levels`
@@ -31,6 +31,8 @@ class Scene:
     things: tuple[Thing, ...]
     sun: Tensor  # (3,): the direction towards it
     camera_pose: Callable[[float], Pose]  # at a time in seconds
+    ground_texture: int = PAVING
+    ground_tile: float = 3.0  # the width of that texture, in metres
 
 
 def load_panorama(name: str | Path) -> Tensor:
@@ -64,11 +66,11 @@ def make_scene(seed: int = 0, gait: str = "walk", panorama: str | Path | None = 
 
     grey, warmth = random.uniform(0.5, 0.66), random.uniform(0, 0.07)
     textures = blur_levels(make_textures(torch.Generator().manual_seed(seed)))
-    sun = _sun(surroundings, random.uniform(48, 65))
+    sun = find_sun(surroundings, random.uniform(48, 65))
     return Scene(surroundings, textures, (grey + warmth, grey, grey - warmth), lane, tuple(cast), sun, camera_pose)
 
 
-def _sun(surroundings: Tensor, elevation: float) -> Tensor:
+def find_sun(surroundings: Tensor, elevation: float) -> Tensor:
     """A direction (3,) above the brightest longitude of the sky."""
     columns = sphere.resize(surroundings.mean(0), (2, 16))[0]
     longitude = (int(columns.argmax()) + 0.5) / 16 * 360 - 180

@@ -20,6 +20,7 @@ class Solid:
     colour: Triple
     texture: int
     round: bool = False
+    tile: float = 1.5  # the width of its texture
 
 
 @dataclass(frozen=True)

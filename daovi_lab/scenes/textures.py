@@ -1,10 +1,13 @@
 """Seeded tiling textures, and lookups that blur them with distance so that they do not shimmer."""
 
 import math
+from random import Random
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
+
+from .. import sphere
 
 SIDE = 256
 LEVELS = 8
@@ -23,6 +26,16 @@ def make_textures(random: Generator) -> Tensor:
     )
     cloth = (1 + 0.09 * _noise(random, 1.2)).expand(3, -1, -1)
     return torch.stack([paving, bricks, planks, leaves, cloth])
+
+
+def photo_texture(panorama: Tensor, random: Random, pitch: float) -> Tensor:
+    """A view (3, SIDE, SIDE) of a panorama (3, H, W), at about `pitch` degrees, that tiles."""
+    yaw, fov = random.uniform(-180, 180), random.uniform(60, 110)
+    view = sphere.to_perspective(panorama, (SIDE, SIDE), fov, yaw, pitch + random.uniform(-15, 15), mode="bicubic")
+    # Its edges fade into its own middle, half a tile away, which has no seam there.
+    inner = (torch.minimum(torch.arange(SIDE), torch.arange(SIDE).flip(0)) / (SIDE / 12)).clamp_max(1)
+    view = torch.lerp(view.roll(SIDE // 2, -1), view, inner)
+    return torch.lerp(view.roll(SIDE // 2, -2), view, inner[:, None])
 
 
 def _noise(random: Generator, roughness: float) -> Tensor:

@@ -64,9 +64,12 @@ def fixture(random: Random, x: float, z: float) -> Thing:
     return Thing(name, solids, lambda _: pose)
 
 
-def person(random: Random, start: tuple[float, float], heading: float, *, unwanted: bool = False) -> Thing:
+def person(
+    random: Random, start: tuple[float, float], heading: float, *, speed: float | None = None, unwanted: bool = False
+) -> Thing:
     """Someone who walks from (x, z) in the direction `heading`, in degrees, swinging arms and legs."""
-    shirt, speed, phase = random.choice(PAINTS), random.uniform(1.1, 1.4), random.uniform(0, math.tau)
+    shirt, usual, phase = random.choice(PAINTS), random.uniform(1.1, 1.4), random.uniform(0, math.tau)
+    speed = usual if speed is None else speed
     # Each part hangs from a joint, and swings about it by so many degrees.
     parts = [(_rod(0.11, 0.02, (0, -1.66, 0), random.choice(SKINS)), 0), (_rod(0.112, 0, (0, -1.69, -0.025), METAL), 0)]
     for side in (-1, 1):
@@ -78,7 +81,7 @@ def person(random: Random, start: tuple[float, float], heading: float, *, unwant
     swings, lengths = torch.tensor([swing for _, swing in parts]), torch.tensor([solid.half[1] for solid in solids])
 
     def poses(time: float) -> Pose:
-        turns = sphere.rotation_matrix(pitch=swings * math.sin(4.6 * speed * time + phase))
+        turns = sphere.rotation_matrix(pitch=swings * math.sin(4.6 * min(speed, 2) * time + phase))
         way, angle = speed * time, math.radians(heading)
         place = (start[0] + way * math.sin(angle), 0.0, start[1] + way * math.cos(angle))
         return _moved((turns, joints + turns[:, :, 1] * lengths[:, None]), heading, place)

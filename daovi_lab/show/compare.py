@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .. import masks, media, sphere
-from ..inpainting import Result
+from ..jobs import Result
 from ..media import Frame, Hole
 from ..threads import parallel_map
 

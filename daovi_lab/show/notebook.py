@@ -8,7 +8,7 @@ from pathlib import Path
 
 import cv2
 
-from ..inpainting import Result
+from ..jobs import Result
 from .compare import comparison, comparison_video
 
 MAX_FRAMES = 150  # keeps a saved notebook to a few megabytes

@@ -20,6 +20,7 @@ from .coordinates import (
     row_latitudes,
     size_of,
     vectors,
+    wrap_pixel,
 )
 from .filters import COARSE_HEIGHT, coarse_size, fill_smoothly, interpolate, slopes, soften, spread, tangents
 from .quality import psnr, ws_psnr
@@ -77,5 +78,6 @@ __all__ = [
     "to_perspective",
     "turn",
     "vectors",
+    "wrap_pixel",
     "ws_psnr",
 ]

@@ -92,6 +92,15 @@ def direction_to_pixel(direction: Tensor, size: Size) -> Tensor:
     return lonlat_to_pixel(direction_to_lonlat(direction), size)
 
 
+def wrap_pixel(pixel: Tensor, size: Size) -> Tensor:
+    """Pixel positions (..., 2) that may lie past the seam or a pole, brought back onto the panorama."""
+    (x, y), (height, width) = pixel.unbind(-1), size
+    turns = ((y + 0.5) / height).floor()  # how many poles were crossed
+    crossed = turns - 2 * (turns / 2).floor()
+    x, y = x + crossed * (width / 2), y - turns * height
+    return vectors(x - width * ((x + 0.5) / width).floor(), y + crossed * (height - 1 - 2 * y))
+
+
 def pixel_grid(size: Size, device: Device = None) -> Tensor:
     """The position (x, y) of every pixel, (H, W, 2)."""
     rows, columns = (torch.arange(count, dtype=torch.float32, device=device) for count in size)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import tee
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from .. import masks, media
-from ..errors import InputError
-from ..media import Footage, Frame, Hole
-from ..settings import Settings
-from .pipeline import Finished, fill_holes
+from . import masks, media
+from .errors import InputError
+from .inpainting.method import Method
+from .inpainting.pipeline import Finished, fill_holes
+from .media import Footage, Frame, Hole
+from .settings import Settings
 
 Data = str | os.PathLike[str] | NDArray[Any] | Tensor
 MAX_BYTES_IN_MEMORY = 4_000_000_000
@@ -31,6 +32,7 @@ class Report:
     hole_area: float = 0.0
     invented_area: float = 0.0
     dropped: list[str] = field(default_factory=list)  # what the input had and the output has not
+    adapted: float | None = None  # what `adapt` gained on test holes, in dB; a loss is undone
 
     @property
     def seen(self) -> float:
@@ -40,6 +42,9 @@ class Report:
     def __str__(self) -> str:
         frames = f"{self.frames} frame{'s' * (self.frames != 1)}"
         text = f"{frames}; {self.seen:.0%} of the hole was seen in other frames, {1 - self.seen:.0%} invented"
+        if self.adapted is not None:
+            gained = f"gained {self.adapted:.2f} dB on test holes" if self.adapted > 0 else "did not help, and was undone"
+            text += f". Adapting {gained}"
         return f"{text}. Not kept: {', '.join(self.dropped)}" if self.dropped else text
 
 
@@ -69,14 +74,14 @@ def inpaint(clip: Data, mask: Data | None = None, *, progress: bool = False, **s
 
     A clip is a path, an array (T, H, W, 3) or a float tensor (T, 3, H, W). A mask is a path, or (H, W) or (T, H, W).
     """
-    footage, report = _open(clip), Report()
+    chosen, footage, report = Settings.checked(**settings), _open(clip), Report()
     height, width = footage.size
     if 7 * footage.count * height * width > MAX_BYTES_IN_MEMORY:
         raise InputError(f"{footage.count} frames of {width}×{height} are too much to hold in memory: use inpaint_file")
     frames, before = tee(footage.read())
-    with _running(footage, frames, mask, Settings.checked(**settings), report, progress) as finished:
+    with _running(footage, frames, mask, chosen, report, progress) as finished:
         after, holes = map(np.stack, zip(*finished, strict=True))
-    return Result(np.stack(list(before)), after, holes, report, footage, _files(clip, mask))
+    return Result(np.stack(list(before)), after, holes, report, footage, _files(clip, mask, chosen.depth))
 
 
 def inpaint_file(
@@ -90,7 +95,7 @@ def inpaint_file(
 ) -> Report:
     """`inpaint` a clip of any length into a video, a photo or, if `output` has no suffix, a folder of PNG frames."""
     chosen, path, report = Settings.checked(**settings), _path(output), Report()
-    media.check_output(path, _files(clip, mask), overwrite=overwrite)
+    media.check_output(path, _files(clip, mask, chosen.depth), overwrite=overwrite)
     footage = _open(clip)
     with _running(footage, footage.read(), mask, chosen, report, progress) as finished:
         report.dropped = media.write_footage(finished, path, footage)
@@ -118,6 +123,13 @@ def _running(
         mask = mask.detach().cpu().numpy()
     drawn = _path(mask) if isinstance(mask, str | os.PathLike) else None if mask is None else np.asarray(mask)
     holes = masks.holes_of(footage, drawn, settings.nadir, settings.grow)
+    method = Method.load(settings, footage)
+    if settings.adapt:
+        from .training.adapt import adapt  # most jobs do without the training code, which is slow to import
+
+        again = zip(footage.read(), masks.holes_of(footage, drawn, settings.nadir, settings.grow), strict=True)
+        adapted = adapt(method, footage, again, settings.adapt)
+        method, report.adapted = replace(method, network=adapted.network), adapted.gain
 
     def counted(finished: Finished) -> tuple[Frame, Hole]:
         area = masks.coverage(finished.hole)
@@ -128,4 +140,4 @@ def _running(
 
     layout = "{percentage:3.0f}% {bar} {elapsed} so far, {remaining} to go"
     with tqdm(total=footage.count, bar_format=layout, disable=not progress, leave=False, smoothing=0) as bar:
-        yield map(counted, fill_holes(zip(frames, holes, strict=True), settings, bar.update))
+        yield map(counted, fill_holes(zip(frames, holes, strict=True), method, bar.update))

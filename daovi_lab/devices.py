@@ -1,0 +1,13 @@
+"""Torch devices, by the names that users type."""
+
+import torch
+
+from .errors import InputError
+
+
+def usable_device(name: str) -> torch.device:
+    """The device, once it has been seen to compute."""
+    try:
+        return torch.ones(1, device=name).add(1).cpu().to(name).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise InputError(f"torch has no device {name!r} on this machine") from None

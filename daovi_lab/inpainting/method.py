@@ -1,0 +1,44 @@
+"""A method, with everything that its settings name loaded and checked."""
+
+from dataclasses import dataclass
+
+import torch
+
+from .. import nets
+from ..devices import usable_device
+from ..errors import InputError
+from ..media import Footage
+from ..motion import DepthSource, FlowEstimator, find_depth, find_estimator
+from ..settings import NETWORKS, Settings
+
+
+@dataclass(frozen=True)
+class Method:
+    settings: Settings
+    device: torch.device
+    estimator: FlowEstimator
+    network: nets.Inpainter | None
+    depth: DepthSource | None  # None: from motion, if the network reads depth at all
+
+    @classmethod
+    def load(cls, settings: Settings, footage: Footage) -> "Method":
+        device, estimator = usable_device(settings.device), find_estimator(settings.flow)
+        if settings.method not in NETWORKS:
+            return cls(settings, device, estimator, None, None)
+        network = nets.load_inpainter(settings.checkpoint or nets.SHIPPED).to(device)
+        if "method" in settings.model_fields_set and network.design.network != settings.method:
+            raise InputError(f"{settings.checkpoint} holds {network.design.network}, not {settings.method}")
+        if settings.depth not in ("motion", "none") and not network.design.reads_depth:
+            raise InputError(f"the network in {settings.checkpoint} takes no depth")
+        return cls(settings, device, estimator, network, find_depth(settings.depth, footage))
+
+    @property
+    def max_width(self) -> int:
+        """Of the working size. `gfcip` has no sources to take fine detail from, so it works larger."""
+        return 1024 if self.settings.method == "gfcip" else 512
+
+    @property
+    def epsilon(self) -> float:
+        """A network keeps the threshold that it was trained with, unless the user gives one."""
+        trained = self.network and "epsilon" not in self.settings.model_fields_set
+        return self.network.design.epsilon if self.network and trained else self.settings.epsilon

@@ -1,0 +1,51 @@
+"""Modules that take and return tensors: DAOVI, its parts, and the baselines."""
+
+from .architecture import ARCHITECTURES, Architecture
+from .attention import DenseAttention, SparseAttention
+from .baselines import FuseFormer, Sttn
+from .checkpoints import SHIPPED, build, load_completion, load_inpainter, load_network, save_network
+from .codec import BlendDecoder, Encoder, RgbDecoder
+from .completion import Completion, Guesses
+from .daovi import Daovi, Inpainter
+from .deformable import DeformableConv
+from .discriminator import Discriminator
+from .inputs import CUES, OFFERS, Inputs, Painted, feature_size
+from .layers import ACDConv, SphereConv
+from .odafp import ODAFP, DistortionGuidance, OffsetNetwork, Sampling
+from .transformer import VideoTransformer
+
+__all__ = [
+    "ARCHITECTURES",
+    "Architecture",
+    "DenseAttention",
+    "SparseAttention",
+    "FuseFormer",
+    "Sttn",
+    "SHIPPED",
+    "build",
+    "load_completion",
+    "load_inpainter",
+    "load_network",
+    "save_network",
+    "BlendDecoder",
+    "Encoder",
+    "RgbDecoder",
+    "Completion",
+    "Guesses",
+    "Daovi",
+    "Inpainter",
+    "DeformableConv",
+    "Discriminator",
+    "CUES",
+    "OFFERS",
+    "Inputs",
+    "Painted",
+    "feature_size",
+    "ACDConv",
+    "SphereConv",
+    "ODAFP",
+    "DistortionGuidance",
+    "OffsetNetwork",
+    "Sampling",
+    "VideoTransformer",
+]

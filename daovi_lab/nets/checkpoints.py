@@ -1,0 +1,109 @@
+"""Networks in safetensors files, with their architecture in the metadata. No pickle is read or written."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from ..errors import InputError
+from ..media import staged
+from .architecture import Architecture
+from .baselines import FuseFormer, Sttn
+from .completion import Completion, Field
+from .daovi import Daovi, Inpainter
+
+FORMAT_VERSION = 1
+SHIPPED = Path(__file__).parents[1] / "assets" / "weights" / "small.safetensors"
+_KEY = "daovi-lab"
+
+
+def build(design: Architecture) -> nn.Module:
+    """The untrained network that `design` describes."""
+    if design.network.endswith("completion"):
+        return Completion("flow" if design.network == "flow-completion" else "depth")
+    return {"sttn": Sttn, "fuseformer": FuseFormer}.get(design.network, Daovi)(design)
+
+
+def fingerprint(tensors: dict[str, Tensor]) -> str:
+    """A hash of names and values."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(name.encode() + tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
+    """Write a file whole or not at all: one that is there already stays until the new one is on the disk."""
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    notes = {"version": FORMAT_VERSION, "sha256": fingerprint(tensors)} | notes
+    with staged(path) as draft, draft.open("wb") as file:
+        file.write(safetensors.torch.save(tensors, {_KEY: json.dumps(notes)}))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and the notes of a file from `write_tensors`."""
+    if not path.is_file():
+        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            if _KEY not in (file.metadata() or {}):
+                raise InputError(f"{path} is not a checkpoint of daovi-lab")
+            notes = json.loads(file.metadata()[_KEY])
+            version, checksum = int(notes["version"]), notes["sha256"]
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except InputError:
+        raise
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is cut short, damaged, or not a safetensors file") from None
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}, from a newer daovi-lab: upgrade to read it")
+    if checksum != fingerprint(tensors):
+        raise InputError(f"{path} is damaged: its contents do not match its checksum")
+    return tensors, notes
+
+
+def save_network(network: nn.Module, design: Architecture, path: str | os.PathLike[str], **notes: Any) -> None:
+    """Write a checkpoint, with any `notes` that JSON can hold."""
+    write_tensors(Path(path), network.state_dict(), {"architecture": design.model_dump()} | notes)
+
+
+def load_network(path: str | os.PathLike[str] = SHIPPED, **switches: bool) -> nn.Module:
+    """The network in a checkpoint or a run's folder. `switches` such as `odafp=False` take parts out of it."""
+    path = Path(path).expanduser()
+    tensors, notes = read_tensors(path / "model.safetensors" if path.is_dir() else path)
+    if not isinstance(notes.get("architecture"), dict):
+        raise InputError(f"{path} holds no network: a run keeps that in model.safetensors")
+    design = Architecture.checked(**notes["architecture"] | switches)
+    with torch.device("meta"):  # nothing is allocated until the weights are known to fit
+        network = build(design)
+    shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
+    if misfits := [name for name, shape in shapes.items() if name not in tensors or tensors[name].shape != shape]:
+        cause = f"cannot run with {', '.join(switches)} changed" if switches else "does not fit its own architecture"
+        raise InputError(f"{path} {cause}: it has no weights for {misfits[0]}")
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise InputError(f"{path} holds weights that are not finite")
+    network.load_state_dict({name: tensors[name].float() for name in shapes}, assign=True)
+    return network.eval()
+
+
+def load_inpainter(path: str | os.PathLike[str] = SHIPPED, **switches: bool) -> Inpainter:
+    """`load_network`, for one that fills holes. By default it is the shipped DAOVI."""
+    network = load_network(path, **switches)
+    if not isinstance(network, Inpainter):
+        raise InputError(f"{path} holds a network that completes {network.field}, not one that fills frames")
+    return network
+
+
+def load_completion(path: str | os.PathLike[str], field: Field) -> Completion:
+    """The network that completes `field`, from its own checkpoint or from an inpainter's."""
+    for part in load_network(path).modules():
+        if isinstance(part, Completion) and part.field == field:
+            return part
+    raise InputError(f"{path} holds no network that completes {field}")

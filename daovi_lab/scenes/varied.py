@@ -1,0 +1,134 @@
+"""Scenes to train on: streets, corridors and open ground, papered with photographs, seen by all kinds of camera."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+
+import torch
+
+from .. import sphere
+from . import things
+from .paths import Gait, camera_path
+from .scene import PANORAMAS, Scene, find_sun, load_panorama
+from .solids import Pose, Solid, Thing, Triple
+from .textures import PAVING, blur_levels, make_textures, photo_texture
+
+FLOOR, CEILING, *WALLS = range(5, 10)  # the photographs, which follow the drawn textures
+_PITCHES = (-55, 40, 0, 0, 0)
+
+
+def varied_scene(seed: int, panoramas: Sequence[Path] = (), seconds: float = 2.0) -> Scene:
+    """The same scene for the same arguments, with pictures from `panoramas` or else from the shipped ones."""
+    random = Random(f"varied {seed}")
+    surroundings, *others = (load_panorama(random.choice(panoramas or list(PANORAMAS.values()))) for _ in range(3))
+    surroundings = surroundings.roll(random.randrange(surroundings.shape[-1]), -1)
+    photos = [photo_texture(random.choice([surroundings, *others]), random, pitch) for pitch in _PITCHES]
+    textures = torch.cat([make_textures(torch.Generator().manual_seed(random.getrandbits(32))), torch.stack(photos)])
+
+    gait = _gait(random)
+    lane, carrier = gait.speed * seconds, camera_path(random, gait)
+    cast = [*_buildings(random, lane), *_movers(random, lane), *_riders(random, gait, carrier)]
+    for _ in range(random.randint(1, 5)):
+        cast.append(things.fixture(random, _aside(random, 1.8, 6), random.uniform(-4, lane + 4)))
+    cast = [_papered(thing, random) if random.random() < 0.6 else thing for thing in cast]
+
+    tilt = 90 if random.random() < 0.2 else 4
+    mount = sphere.rotation_matrix(random.uniform(0, 360), random.uniform(-tilt, tilt), random.uniform(-tilt, tilt))
+    panning = random.gauss(0, 20) * (gait.wobble > 0 and random.random() < 0.3)  # degrees a second
+
+    def camera_pose(time: float) -> Pose:
+        rotation, position = carrier(time)
+        return rotation @ sphere.rotation_matrix(panning * time) @ mount, position
+
+    sun, ground = find_sun(surroundings, random.uniform(35, 70)), FLOOR if random.random() < 0.75 else PAVING
+    shade = random.uniform(0.9, 1.2) if ground == FLOOR else random.uniform(0.3, 0.7)
+    tile = _between(random, 1.5, 8)
+    return Scene(surroundings, blur_levels(textures), (shade,) * 3, lane, tuple(cast), sun, camera_pose, ground, tile)
+
+
+def _between(random: Random, low: float, high: float) -> float:
+    """A number that is as likely in each doubling."""
+    return math.exp(random.uniform(math.log(low), math.log(high)))
+
+
+def _aside(random: Random, near: float, far: float) -> float:
+    return random.choice([-1, 1]) * _between(random, near, far)
+
+
+def _gait(random: Random) -> Gait:
+    """On a tripod, in a hand, or on wheels."""
+    kind, tempo = random.random(), random.uniform(3, 16)
+    if kind < 0.22:
+        return Gait(0, 0, 0, 0)
+    if kind < 0.62:
+        return Gait(_between(random, 0.15, 2), random.uniform(0, 0.03), _between(random, 0.1, 3), tempo)
+    return Gait(_between(random, 2, 12), random.uniform(0, 0.01), _between(random, 0.02, 0.8), tempo)
+
+
+def _photo_solid(random: Random, half: Triple, *, rounded: bool = False) -> Solid:
+    light = random.uniform(0.8, 1.7)
+    return Solid(half, (light,) * 3, random.choice(WALLS), rounded, _between(random, 1.5, 10))
+
+
+def _drifting(name: str, solid: Solid, start: Triple, velocity: Triple = (0, 0, 0), yaw: float = 0) -> Thing:
+    turn = sphere.rotation_matrix(yaw)[None]
+    return Thing(name, (solid,), lambda time: (turn, torch.tensor([start]) + time * torch.tensor(velocity)))
+
+
+def _buildings(random: Random, lane: float) -> list[Thing]:
+    """Nothing, a wall or two along the lane, or a corridor with a ceiling."""
+    sides, reach = random.choice([0, 0, 1, 2, 2, 3]), lane / 2 + _between(random, 3, 25)
+    height = random.uniform(2.4, 4.5) if sides == 3 else random.uniform(1, 9)
+    walls = []
+    for side in random.sample([-1, 1], min(sides, 2)):
+        centre = (side * _between(random, 1.3, 7), -height / 2, lane / 2)
+        walls.append(_drifting("wall", _photo_solid(random, (0.2, height / 2, reach)), centre))
+    if sides == 3:
+        ceiling = replace(_photo_solid(random, (7, 0.1, reach)), texture=CEILING)
+        walls.append(_drifting("ceiling", ceiling, (0, -height, lane / 2)))
+    return walls
+
+
+def _movers(random: Random, lane: float) -> list[Thing]:
+    """People who walk or fidget, and traffic."""
+    movers = []
+    for _ in range(random.randint(0, 2 if lane else 5)):
+        start, speed = (_aside(random, 0.9, 4), random.uniform(-2, lane + 2)), _between(random, 0.08, 1.8)
+        movers.append(things.person(random, start, random.choice([0, 180]) + random.gauss(0, 20), speed=speed))
+    for _ in range(random.randint(0, 2)):
+        half = (random.uniform(0.4, 1), random.uniform(0.4, 1.4), random.uniform(0.5, 3))
+        place = (_aside(random, 2.2, 7), -half[1], random.uniform(-5, lane + 5))
+        movers.append(_drifting("vehicle", _photo_solid(random, half), place, (0, 0, _aside(random, 0.5, 9))))
+    return movers
+
+
+def _riders(random: Random, gait: Gait, carrier: Callable[[float], Pose]) -> list[Thing]:
+    """What travels with the camera, and so stands still in the picture: its vehicle, and whoever holds it."""
+    riders = []
+    if gait.speed and random.random() < 0.5:
+        start = (_aside(random, 0.45, 0.9), random.uniform(-0.6, 0.6))
+        riders.append(things.person(random, start, 0, speed=gait.speed))
+    if random.random() < (0.7 if gait.speed > 2 else 0.2):
+        solids, centres = [], []
+        for _ in range(random.randint(1, 4)):
+            half = (_between(random, 0.04, 0.6), _between(random, 0.05, 0.4), _between(random, 0.1, 1.2))
+            solids.append(replace(_photo_solid(random, half, rounded=random.random() < 0.5), tile=2.0))
+            below = half[1] + solids[-1].round * half[0] + random.uniform(0.25, 0.6)
+            centres.append([random.gauss(0, 0.35), below, random.gauss(0, 0.5)])
+
+        def poses(time: float) -> Pose:
+            rotation, position = carrier(time)
+            return rotation.expand(len(solids), 3, 3), position + sphere.turn(torch.tensor(centres), rotation)
+
+        riders.append(Thing("mount", tuple(solids), poses))
+    return riders
+
+
+def _papered(thing: Thing, random: Random) -> Thing:
+    """A thing whose drawn textures are swapped for a photograph."""
+    look = _photo_solid(random, (0, 0, 0))
+    photo = {"colour": look.colour, "texture": look.texture, "tile": look.tile / 2}
+    solids = (replace(solid, **photo) if solid.texture < FLOOR else solid for solid in thing.solids)  # type: ignore[arg-type]
+    return replace(thing, solids=tuple(solids))

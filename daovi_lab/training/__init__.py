@@ -1,0 +1,23 @@
+"""One training loop, the tasks that it takes, and their data."""
+
+from .completion import CompletionTask
+from .examples import Material
+from .inpainting import InpaintingTask
+from .job import Trained, make_task, train, train_with
+from .settings import PRESETS, TrainSettings, choose, parse_changes
+from .task import Task
+
+__all__ = [
+    "PRESETS",
+    "CompletionTask",
+    "InpaintingTask",
+    "Material",
+    "Task",
+    "TrainSettings",
+    "Trained",
+    "choose",
+    "make_task",
+    "parse_changes",
+    "train",
+    "train_with",
+]

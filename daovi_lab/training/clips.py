@@ -1,0 +1,126 @@
+"""The clips that training draws on: generated scenes, ODV360, or any folder of videos and frame folders."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count, islice
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import media, scenes
+from ..errors import InputError
+from ..media.files import VIDEO_SUFFIXES
+from ..media.images import image_files
+from ..sphere import Size
+from .settings import Data
+
+RATE = 30  # frames a second, of generated clips
+HELD_OUT = 10  # where the folders name no validation set, one clip in this many is
+_READABLE = {*VIDEO_SUFFIXES, ".avi", ".mpg", ".mts", ".ts"}
+_SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val"}
+_SPLITS |= {"test": "test", "testing": "test"}
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A clip in stretches of equal length."""
+
+    identity: str  # changes whenever the pictures would
+    stretches: int
+    # For rising indices of stretches: `frames` (T, 3, H, W) in uint8 and, if some are not to be learned, `hidden`.
+    read: Callable[[Sequence[int]], Iterator[dict[str, Tensor]]]
+
+
+def find_clips(data: Data, shortest: int) -> tuple[list[Clip], list[Clip]]:
+    """The clips to train on, and those to validate on. A clip needs `shortest` frames."""
+    if data.clips is None:
+        panoramas = _panoramas(data.panoramas.expanduser()) if data.panoramas else list(scenes.PANORAMAS.values())
+        source = _identity(panoramas)
+        seeds = range(data.seed * 10**7, data.seed * 10**7 + data.examples + data.validation_examples)
+        clips = [_generated(seed, panoramas, source, data) for seed in seeds]
+        return clips[: data.examples], clips[data.examples :]
+    train, validation = split_folder(data.clips.expanduser())
+    return [_recorded(path, data, shortest) for path in train], [_recorded(path, data, shortest) for path in validation]
+
+
+def split_folder(root: Path) -> tuple[list[Path], list[Path]]:
+    """The videos and frame folders under `root`, for training and for validation.
+
+    Folder names decide, as in ODV360: a test set is left alone, and low-resolution copies are used only if
+    there is nothing better.
+    """
+    if not root.exists():
+        raise InputError(f"{root} does not exist")
+    sets: dict[str, list[tuple[bool, Path]]] = {"train": [], "val": [], "test": []}
+    for path in _clip_paths(root):
+        words = [part.lower().split("_")[0] for part in path.relative_to(root).parts[: None if path.is_dir() else -1]]
+        split = next((_SPLITS[word] for word in words if word in _SPLITS), "train")
+        sets[split].append(("lr" in words, path))
+    train, validation = ([path for low, path in sets[name] if low == min(sets[name])[0]] for name in ("train", "val"))
+    if not train:
+        found = "only clips for validation or testing" if sets["val"] or sets["test"] else "no videos or frame folders"
+        raise InputError(f"{root} holds {found}, so there is nothing to train on")
+    if validation or len(train) == 1:
+        return train, validation or train
+    return [path for index, path in enumerate(train) if index % HELD_OUT], train[::HELD_OUT]
+
+
+def _clip_paths(root: Path) -> Iterator[Path]:
+    if root.is_file():
+        yield root
+    visited = set()
+    for name, folders, files in os.walk(root, followlinks=True):
+        folder = Path(name)
+        if folder.resolve() in visited:  # a link back to a parent
+            folders.clear()
+            continue
+        visited.add(folder.resolve())
+        folders[:] = sorted(entry for entry in folders if not entry.startswith((".", "__MACOSX")))
+        videos = [folder / file for file in sorted(files) if Path(file).suffix.lower() in _READABLE and file[0] != "."]
+        yield from videos
+        if len(image_files(folder)) > 1 and not videos:
+            yield folder
+
+
+def _panoramas(folder: Path) -> list[Path]:
+    if not folder.is_dir() or not (files := image_files(folder)):
+        raise InputError(f"{folder} is not a folder of panoramas")
+    return files
+
+
+def _identity(files: Sequence[Path]) -> str:
+    return repr([(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+
+
+def _generated(seed: int, panoramas: Sequence[Path], source: str, data: Data) -> Clip:
+    def read(_: Sequence[int]) -> Iterator[dict[str, Tensor]]:
+        film = scenes.film(scenes.varied_scene(seed, panoramas, data.frames / RATE), data.frames, data.width, RATE)
+        yield {"frames": (scenes.add_flaws(film.clean, seed) * 255).round().byte()}
+
+    return Clip(f"{seed} {source}", 1, read)
+
+
+def _recorded(path: Path, data: Data, shortest: int) -> Clip:
+    footage, size = media.open_footage(path), (data.width // 2, data.width)
+    if footage.count < shortest:
+        raise InputError(f"{path} has {footage.count} frames, but training needs {shortest} in each clip")
+    length = min(data.frames, footage.count)
+
+    def read(wanted: Sequence[int]) -> Iterator[dict[str, Tensor]]:
+        frames = footage.read()
+        for index in islice(count(), wanted[-1] + 1):
+            stretch = [to_bytes(frame, size) if index in wanted else None for frame in islice(frames, length)]
+            if index in wanted:
+                yield {"frames": torch.stack([frame for frame in stretch if frame is not None])}
+
+    return Clip(f"{path.resolve()} {_identity(footage.files or [path])}", footage.count // length, read)
+
+
+def to_bytes(frame: media.Frame, size: Size) -> Tensor:
+    """A stored frame as (3, h, w) in uint8."""
+    small = cv2.resize(frame, size[::-1], interpolation=cv2.INTER_AREA)[..., :3]
+    return torch.from_numpy(np.moveaxis(media.to_eight_bits(small), -1, 0).copy())

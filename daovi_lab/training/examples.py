@@ -1,0 +1,150 @@
+"""Examples, prepared once and kept on disk, so that a training step only has to read a slice of a file."""
+
+import hashlib
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from random import Random
+
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from .. import masks, media, motion, sphere
+from ..errors import InputError
+from ..motion import Measured
+from ..threads import parallel_map
+from .clips import Clip
+from .settings import Data
+from .team import Team
+
+REVISION = 1  # raise it when scenes, masks, motion or staging change, so that old caches are not read
+STILL_SHAPES = 0.15
+
+Tensors = dict[str, Tensor]
+Pairs = list[tuple[Measured, Measured]]
+
+
+class Cache:
+    """A folder of files named by what made them. With `shared`, it also keeps the flow, for other runs."""
+
+    def __init__(self, folder: Path, *, shared: bool) -> None:
+        self.folder, self.shared = folder, shared
+
+    def path(self, kind: str, *recipe: object) -> Path:
+        name = hashlib.sha256(repr((REVISION, recipe)).encode()).hexdigest()[:20]
+        return self.folder / f"{kind}-{name}.safetensors"
+
+    def write(self, path: Path, tensors: Tensors) -> None:
+        with media.staged(path) as draft:
+            draft.write_bytes(save({name: tensor.contiguous() for name, tensor in tensors.items()}))
+
+    def check_room(self, needed: int) -> None:
+        if needed > (free := shutil.disk_usage(self.folder).free):
+            raise InputError(
+                f"the examples need {needed / 1e9:.1f} GB in {self.folder}, which has {free / 1e9:.1f} GB free:"
+                " lower data.examples, or set cache to another disk"
+            )
+
+
+@dataclass(frozen=True)
+class Material:
+    """A stretch of a clip under random masks: what a task makes one example from."""
+
+    stretch: Path
+    mask_seed: int
+    backwards: bool
+    data: Data
+    cache: Cache
+
+    @cached_property
+    def _stored(self) -> Tensors:
+        return {name: tensor.flip(0) if self.backwards else tensor for name, tensor in load_file(self.stretch).items()}
+
+    @cached_property
+    def truth(self) -> Tensor:
+        """(T, 3, H, W) in 0 to 1."""
+        return self._stored["frames"] / 255
+
+    @cached_property
+    def hidden(self) -> Tensor:
+        """(T, H, W): where the clip has holes of its own, and so no truth."""
+        return self._stored.get("hidden", torch.zeros_like(self.truth[:, 0], dtype=torch.bool))
+
+    @cached_property
+    def holes(self) -> Tensor:
+        """(T, H, W): those, and the random shapes."""
+        size = sphere.size_of(self.truth)
+        return self.hidden | masks.random_masks(len(self.truth), size, self.mask_seed, self.data.shapes, still=STILL_SHAPES)
+
+    def recipe(self, *, masked: bool = True) -> tuple[object, ...]:
+        return self.stretch.name, self.backwards, self.data.flow, masked and (self.mask_seed, self.data.shapes)
+
+    def pairs(self, *, masked: bool = True) -> Pairs:
+        """The motion between each two frames, estimated as at inference or, for a target, without the masks."""
+        path, names = self.cache.path("flow", *self.recipe(masked=masked)), [field.name for field in fields(Measured)]
+        if path.exists():
+            stored = load_file(path)
+            ways = [[Measured(**{name: stored[name][t, way] for name in names}) for way in (0, 1)] for t in range(len(self.truth) - 1)]  # type: ignore[arg-type]
+            return [(there, back) for there, back in ways]
+        holes, estimator = self.holes if masked else self.hidden, motion.find_estimator(self.data.flow)
+        pairs = [motion.measure(self.truth[t : t + 2], holes[t : t + 2], estimator) for t in range(len(holes) - 1)]
+        if self.cache.shared:
+            columns = {name: [torch.as_tensor(getattr(step, name)) for pair in pairs for step in pair] for name in names}
+            self.cache.write(path, {name: torch.stack(steps).unflatten(0, (-1, 2)) for name, steps in columns.items()})
+        return pairs
+
+
+def prepare_examples(
+    clips: Sequence[Clip],
+    indices: range,
+    data: Data,
+    cache: Cache,
+    make: Callable[[Material], Tensors],
+    maker: str,
+    team: Team,
+    *,
+    progress: bool = False,
+) -> list[Path]:
+    """The files of the examples `indices`, of which the missing are made. `maker` identifies what `make` does."""
+    stretches = [(clip, index) for clip in clips for index in range(clip.stretches)]
+    if len(stretches) > len(indices):
+        stretches = Random(data.seed).sample(stretches, len(indices))
+    files = [cache.path("frames", clip.identity, index, data.frames, data.width) for clip, index in stretches]
+
+    def material(number: int) -> Material:
+        # A stretch that comes round again gets other masks, and every second time it runs backwards.
+        turn, which = divmod(number, len(files))
+        return Material(files[which], data.seed * 10**7 + indices[number], turn % 2 == 1, data, cache)
+
+    examples = [cache.path("example", maker, *material(number).recipe()) for number in range(len(indices))]
+    missing = [number for number, path in enumerate(examples) if not path.exists()]
+    unread: dict[Clip, dict[int, Path]] = defaultdict(dict)
+    for which in {number % len(files) for number in missing}:
+        if not files[which].exists():
+            unread[stretches[which][0]][stretches[which][1]] = files[which]
+    team.wait()  # every process has seen the same files missing
+
+    def read(clip: Clip) -> None:
+        wanted = sorted(unread[clip])
+        for index, stretch in zip(wanted, clip.read(wanted), strict=True):
+            cache.write(unread[clip][index], stretch)
+        bar.update()
+
+    def write(number: int) -> None:
+        cache.write(examples[number], make(material(number)))
+        if number == missing[0]:
+            cache.check_room(examples[number].stat().st_size * (len(missing) - 1))
+        bar.update()
+
+    total = len(team.share(list(unread))) + len(team.share(missing))
+    with tqdm(desc="Preparing examples", total=total, disable=not (progress and total), leave=False) as bar:
+        parallel_map(read, team.share(list(unread)))
+        team.wait()
+        parallel_map(write, team.share(missing))
+        team.wait()
+    return examples

@@ -1,0 +1,204 @@
+"""The choices that a training run has, and the presets. `docs/training.md` explains each."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import Field, model_validator
+
+from ..errors import InputError
+from ..nets import ARCHITECTURES, Architecture
+from ..settings import Checked
+
+MAX_FILE_BYTES = 100_000
+_NOTHING = ("", "~", "none", "null")
+
+
+class Data(Checked):
+    """Where the examples come from. An example is a stretch of a clip under random masks, with its flow."""
+
+    clips: Path | None = None  # None: generated scenes
+    panoramas: Path | None = None  # pictures for those scenes, in place of the shipped ones
+    examples: int = Field(256, ge=1, le=1_000_000)
+    validation_examples: int = Field(16, ge=1, le=10_000)
+    frames: int = Field(32, ge=2, le=200)
+    width: int = Field(256, ge=64, le=1024, multiple_of=8)
+    shapes: int = Field(7, ge=1, le=30)
+    flow: str = "dis"
+    seed: int = Field(0, ge=0)
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.clips and self.panoramas:
+            raise ValueError("data.panoramas is for generated scenes, so it cannot go with data.clips")
+        return self
+
+
+class Loss(Checked):
+    """The weight of each term. The defaults are ProPainter's."""
+
+    hole: float = Field(1, ge=0)
+    valid: float = Field(1, ge=0)
+    adversarial: float = Field(0.01, ge=0)
+    log_error: float = Field(0, ge=0)
+    detail: float = Field(0, ge=0)
+    flicker: float = Field(0, ge=0)
+
+
+class TrainSettings(Checked):
+    """One run. The defaults are the paper's."""
+
+    model: Architecture = Architecture()
+    data: Data = Data()
+    loss: Loss = Loss()
+    start: Path | None = None  # a checkpoint to take the first weights from
+    flow_completion: Path | None = None  # checkpoints that hold the frozen networks
+    depth_completion: Path | None = None
+    discriminator_width: int = Field(32, ge=1, le=256)
+
+    steps: int | None = Field(80_000, ge=1)
+    minutes: float | None = Field(None, gt=0)
+    batch: int = Field(8, ge=1, le=4096)
+    learning_rate: float = Field(1.5e-4, gt=0)
+    betas: tuple[float, float] = (0.0, 0.99)
+    schedule: Literal["constant", "cosine"] = "constant"
+    clip_norm: float | None = Field(None, gt=0)
+    seed: int = Field(0, ge=0, lt=2**63)
+
+    # These change how a run is carried out but not what it learns, so they may differ when it resumes.
+    device: str = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    at_once: int | None = Field(None, ge=1)  # clips in one pass; a batch takes as many passes as it needs
+    workers: int | None = Field(None, ge=0, le=64)
+    cache: Path | None = None
+    validate_every: int = Field(1000, ge=1)  # steps
+    save_every: float = Field(60, ge=0)  # seconds
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if self.steps is None and self.minutes is None:
+            raise ValueError("give a budget: steps, minutes or both")
+        if not all(0 <= beta < 1 for beta in self.betas):
+            raise ValueError("betas should each be at least 0 and below 1")
+        if self.data.frames < (needed := self.model.local_frames + self.model.reference_frames):
+            raise ValueError(f"data.frames should be at least the {needed} frames that the model takes")
+        if not any(self.loss.model_dump().values()):
+            raise ValueError("every loss has the weight 0")
+        for name in ("flow_completion", "depth_completion"):
+            if getattr(self.model, name) and not (getattr(self, name) or self.start):
+                raise ValueError(f"model.{name} needs trained weights: set {name} to a checkpoint")
+        return self
+
+
+MAY_CHANGE = {"steps", "minutes", "device", "precision", "at_once", "workers", "cache", "validate_every", "save_every"}
+
+_QUICK: dict[str, Any] = {"betas": (0.9, 0.99), "schedule": "cosine", "clip_norm": 1.0, "validate_every": 500}
+_MINI = _QUICK | {
+    "model": ARCHITECTURES["paper-mini"].model_dump(),
+    "data": {"examples": 96, "validation_examples": 8, "frames": 24, "width": 128},
+    "discriminator_width": 8,
+    "steps": 2000,
+    "batch": 2,
+    "learning_rate": 1e-3,
+}
+_BLEND = _QUICK | {"loss": {"hole": 0, "valid": 0, "adversarial": 0, "log_error": 1, "detail": 1, "flicker": 0.2}}
+_COMPLETION = _QUICK | {"data": {"examples": 160}, "steps": 3000, "batch": 8, "learning_rate": 1e-3}
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {
+        "data": {"examples": 840, "validation_examples": 20, "frames": 50, "width": 304, "shapes": 5},
+        "at_once": 1,  # a clip takes gigabytes
+    },
+    "paper-mini": _MINI,
+    "small": _BLEND | {"model": ARCHITECTURES["small"].model_dump(), "steps": 5000, "batch": 2, "learning_rate": 1e-3},
+    "tiny": _BLEND
+    | {
+        "model": ARCHITECTURES["tiny"].model_dump(),
+        "data": {"examples": 24, "validation_examples": 4, "frames": 16, "width": 128},
+        "steps": 300,
+        "batch": 2,
+        "learning_rate": 4e-3,
+        "validate_every": 50,
+    },
+    **{name: _MINI | {"model": _MINI["model"] | {"network": name}} for name in ("propainter", "sttn", "fuseformer")},
+    **{name: _COMPLETION | {"model": {"network": name}} for name in ("flow-completion", "depth-completion")},
+}
+
+
+def choose(preset: str | None = None, file: str | os.PathLike[str] | None = None, /, **changes: Any) -> TrainSettings:
+    """A preset, changed by a YAML `file` and then by `changes`, whose names may be dotted: `model.odafp`."""
+    layers = [_nested(_read(Path(file).expanduser())) if file else {}, _nested(changes)]
+    written = layers[0].pop("preset", "small")
+    preset = preset or str(written)
+    if preset not in PRESETS:
+        raise InputError(f"unknown preset {preset!r}: choose from {', '.join(PRESETS)}")
+    fields = PRESETS[preset]
+    for layer in layers:
+        if layer.get("minutes") is not None:  # a budget in time replaces the steps that came with the preset
+            layer = {"steps": None} | layer
+        fields = _merged(fields, layer)
+    for name in ("flow_completion", "depth_completion"):
+        if fields.get(name) and isinstance(fields.get("model", {}), Mapping):
+            fields = _merged(fields, {"model": {name: True}})
+    return TrainSettings.checked(**fields)
+
+
+def parse_changes(typed: Iterable[str]) -> dict[str, Any]:
+    """Each `name=value`. A value is `none`, a list in brackets, or text, which the settings convert by themselves."""
+    changes: dict[str, Any] = {}
+    for change in typed:
+        name, equals, text = (part.strip() for part in change.partition("="))
+        if not (name and equals):
+            raise InputError(f"a change of setting should be NAME=VALUE, not {change!r}")
+        if text.startswith("[") and text.endswith("]"):
+            changes[name] = [part.strip() for part in text[1:-1].split(",")]
+        else:
+            changes[name] = None if text.lower() in _NOTHING else text
+    return changes
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves every value as text, since YAML's own guesses make `1e-4` a word and a folder `010` a number."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if not node.style and node.value.lower() in _NOTHING else node.value
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        names = [str(name.value) for name, _ in node.value]
+        if len(set(names)) < len(names):
+            raise yaml.YAMLError(f"{max(names, key=names.count)} is set twice")
+        return super().construct_mapping(node, deep)
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.YAMLError("aliases are not supported")
+        return super().compose_node(parent, index)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is too large for a settings file: the limit is {MAX_FILE_BYTES // 1000} kB")
+    try:
+        with path.open("rb") as file:
+            fields = yaml.load(file, _Loader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(fields, dict):
+        raise InputError(f"{path} should hold lines of the form `name: value`")
+    return fields
+
+
+def _nested(fields: Mapping[str, Any]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for name, value in fields.items():
+        group, dot, inner = str(name).partition(".")
+        result = _merged(result, {group: {inner: value} if dot else value})
+    return result
+
+
+def _merged(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    groups = (name for name in new if isinstance(new[name], Mapping) and isinstance(old.get(name), Mapping))
+    return {**old, **new, **{name: {**old[name], **new[name]} for name in groups}}
