@@ -6,13 +6,20 @@ TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint lab benchmark install
+.PHONY: demo test test-extras lint lab benchmark install
 
 demo: $(INSTALLED)
 	$(BIN)/daovi-lab demo --overwrite
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+# torchvision needs its own release of torch, so these tests get an environment of their own.
+test-extras:
+	$(PYTHON) -m venv $(VENV)-extras
+	$(VENV)-extras/bin/python -m pip install --no-compile -e ".[raft]" pytest hypothesis
+	$(VENV)-extras/bin/python -c "import torchvision"
+	$(VENV)-extras/bin/pytest -m extras tests/nets tests/motion/test_raft.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -58,8 +58,12 @@ def inpaint(
 @app.command()
 def train(
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="The run's folder. Repeat to resume.")],
-    preset: Annotated[str | None, _setting("NAME", "small (default), tiny, paper, paper-mini, or see the docs.")] = None,
-    data: Annotated[Path | None, _setting("FOLDER", "ODV360 or any folder of clips. Default: generated scenes.")] = None,
+    preset: Annotated[
+        str | None, _setting("NAME", "small (default), tiny, paper, paper-mini, or see the docs.")
+    ] = None,
+    data: Annotated[
+        Path | None, _setting("FOLDER", "ODV360 or any folder of clips. Default: generated scenes.")
+    ] = None,
     steps: Annotated[int | None, _setting("COUNT", "The budget in steps. Default: the preset's.")] = None,
     minutes: Annotated[float | None, _setting("COUNT", "The budget in minutes of training.")] = None,
     settings: Annotated[Path | None, _setting("FILE", "A YAML file of settings.")] = None,

@@ -43,7 +43,9 @@ class Report:
         frames = f"{self.frames} frame{'s' * (self.frames != 1)}"
         text = f"{frames}; {self.seen:.0%} of the hole was seen in other frames, {1 - self.seen:.0%} invented"
         if self.adapted is not None:
-            gained = f"gained {self.adapted:.2f} dB on test holes" if self.adapted > 0 else "did not help, and was undone"
+            gained = (
+                f"gained {self.adapted:.2f} dB on test holes" if self.adapted > 0 else "did not help, and was undone"
+            )
             text += f". Adapting {gained}"
         return f"{text}. Not kept: {', '.join(self.dropped)}" if self.dropped else text
 

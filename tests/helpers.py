@@ -84,3 +84,11 @@ def save_video(frames, path, *, times=None, sound=None, pixels="yuv420p", tags=N
             samples.sample_rate, samples.pts = 48000, 0
             container.mux([*audio.encode(samples), *audio.encode()])
     return path
+
+
+def shaken(module, amount=0.1):
+    """With noise on every weight, so that layers that start silent have a say."""
+    with torch.no_grad():
+        for parameter in module.parameters():
+            parameter.add_(amount * torch.randn_like(parameter))
+    return module

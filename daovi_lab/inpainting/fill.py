@@ -46,7 +46,9 @@ class SteadyFill:
 
     def finish_each(self, patches: Iterable[Patch], times: range, motion: Motion) -> Iterator[Tensor]:
         """`finish` the frames `times` of a shot."""
-        return (self.finish(patch, motion.backward[t - 1] if t else None) for t, patch in zip(times, patches, strict=True))
+        return (
+            self.finish(patch, motion.backward[t - 1] if t else None) for t, patch in zip(times, patches, strict=True)
+        )
 
     def _bridge(self, image: Tensor, seen: Tensor) -> Tensor:
         self._budget = 0

@@ -40,7 +40,9 @@ def make_offers(choices: Choices, reach: int, epsilon: float) -> tuple[Tensor, T
     own, inside, spread = at(image), at(choices.hole), _Spreader(pixels, size)
     weights, trust = weigh(choices.uncorrected, reach, epsilon)
     uncorrected = weights[0] * choices.uncorrected[0].colours + weights[1] * choices.uncorrected[1].colours
-    fetched = torch.stack([side.colours for side in choices.traced] + [uncorrected] + [s.colours for s in choices.still])
+    fetched = torch.stack(
+        [side.colours for side in choices.traced] + [uncorrected] + [s.colours for s in choices.still]
+    )
     ages = torch.stack([side.frames_away.abs().float() for side in sources])
     spans = torch.cat([ages[:2], ages[:2].amax(0, keepdim=True) * (trust > 0), ages[2:]])[:, None]
 

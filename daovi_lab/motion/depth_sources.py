@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import torch
 import torch.nn.functional as F
+from safetensors import SafetensorError
 from torch import Tensor
 
 from .. import sphere
@@ -64,10 +65,12 @@ class DepthModel:
         try:
             from transformers import AutoModelForDepthEstimation
         except ImportError:
-            raise InputError(f"there is no folder {name}, and a hub model needs: pip install 'daovi-lab[hub]'") from None
+            raise InputError(
+                f"there is no folder {name}, and a hub model needs: pip install 'daovi-lab[hub]'"
+            ) from None
         try:
             self.model = AutoModelForDepthEstimation.from_pretrained(name, use_safetensors=True).eval()
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, SafetensorError) as error:
             raise InputError(f"cannot load the depth model {name}: {str(error).splitlines()[0]}") from None
         self.metric = getattr(self.model.config, "depth_estimation_type", "relative") == "metric"
         self.patch = math.lcm(getattr(self.model.config, "patch_size", None) or 32, 2)

@@ -82,7 +82,10 @@ def refine_motion(motion: Motion, survey: Survey, network: Completion) -> Motion
         forward, backward = motion.forward[part], motion.backward[part]
         # The way back changes by the opposite amount, so the round trip still tells how far the two ways disagreed.
         back = warp(change, sphere.resize(backward, size_of(change)))
-        forward, backward = forward + sphere.resize(change, size_of(forward)), backward - sphere.resize(back, size_of(forward))
+        forward, backward = (
+            forward + sphere.resize(change, size_of(forward)),
+            backward - sphere.resize(back, size_of(forward)),
+        )
         return flow_to(destinations(forward)), flow_to(destinations(backward))
 
     parts = parallel_map(correct, (slice(first, first + _BATCH) for first in range(0, len(motion.forward), _BATCH)))

@@ -44,7 +44,9 @@ def load_raft(name: str, changed: float = 0) -> Raft:
     try:
         from torchvision.models import optical_flow
     except (ImportError, RuntimeError) as error:
-        raise InputError(f"RAFT needs a torchvision that matches torch: pip install 'daovi-lab[raft]' ({error})") from None
+        raise InputError(
+            f"RAFT needs a torchvision that matches torch: pip install 'daovi-lab[raft]' ({error})"
+        ) from None
     if name in MODELS:
         try:
             return Raft(getattr(optical_flow, MODELS[name])(weights="DEFAULT", progress=False))

@@ -16,18 +16,20 @@ class Architecture(Checked):
 
     network: Network = "daovi"
     decoder: Literal["rgb", "blend"] = "rgb"  # paint colours, or mix what `propagate` found
-    encoder_widths: tuple[Width, ...] = Field((64, 64, 128, 256, 384, 512, 384, 256, 128), min_length=9, max_length=9)
+    encoder_widths: tuple[Width, ...] = Field(
+        default=(64, 64, 128, 256, 384, 512, 384, 256, 128), min_length=9, max_length=9
+    )
     decoder_width: Width = 64
     offset_width: Width = 128
     offset_groups: Width = 16
     depth_width: Width = 32
     token_width: Width = 512
     fusion_width: Width = 40  # channels of the picture inside a feed-forward layer
-    blocks: int = Field(8, ge=1, le=32)
+    blocks: int = Field(default=8, ge=1, le=32)
     heads: Width = 4
-    local_frames: int = Field(10, ge=2, le=64)  # consecutive frames in one pass
-    reference_frames: int = Field(6, ge=0, le=64)  # more from elsewhere, for the transformer alone
-    epsilon: float = Field(PAPER_EPSILON, gt=0, le=180)
+    local_frames: int = Field(default=10, ge=2, le=64)  # consecutive frames in one pass
+    reference_frames: int = Field(default=6, ge=0, le=64)  # more from elsewhere, for the transformer alone
+    epsilon: float = Field(default=PAPER_EPSILON, gt=0, le=180)
 
     gfcip: bool = True
     geodesic: bool = True
@@ -46,12 +48,13 @@ class Architecture(Checked):
         return self.encoder_widths[-1]
 
     @property
-    def blends(self) -> bool:
-        return self.decoder == "blend"
+    def frames(self) -> int:
+        """How many it takes at a time in training."""
+        return 2 if self.network.endswith("completion") else self.local_frames + self.reference_frames
 
     @property
-    def follows_flow(self) -> bool:
-        return self.network not in ("sttn", "fuseformer")
+    def blends(self) -> bool:
+        return self.decoder == "blend"
 
     @property
     def reads_depth(self) -> bool:
@@ -92,10 +95,15 @@ ARCHITECTURES = {
         reference_frames=2,
     ),
     "small": Architecture(
-        **_BLEND, encoder_widths=(16, 16, *[32] * 6, 24), decoder_width=24, offset_width=16, token_width=64, local_frames=5
+        **_BLEND,
+        encoder_widths=(16, 16, *[32] * 6, 24),
+        decoder_width=24,
+        offset_width=16,
+        token_width=64,
+        local_frames=3,
     ),
     "tiny": Architecture(
-        **_BLEND | {"blocks": 1, "offset_groups": 1},
+        **dict(_BLEND, blocks=1, offset_groups=1),
         encoder_widths=(8, 8, *[16] * 7),
         decoder_width=16,
         offset_width=8,

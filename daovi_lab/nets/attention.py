@@ -20,11 +20,17 @@ class DenseAttention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.query, self.key_value, self.out = nn.Linear(width, width), nn.Linear(width, 2 * width), nn.Linear(width, width)
+        self.query, self.key_value, self.out = (
+            nn.Linear(width, width),
+            nn.Linear(width, 2 * width),
+            nn.Linear(width, width),
+        )
 
     def attend(self, queries: Tensor, keys_values: Tensor, allowed: Tensor | None = None) -> Tensor:
         """What queries (N, Q, C) get from keys and values (N, K, 2 C), of which they may use `allowed` (N, K)."""
-        q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in (queries, *keys_values.chunk(2, -1)))
+        q, k, v = (
+            part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in (queries, *keys_values.chunk(2, -1))
+        )
         mask = None if allowed is None else allowed[:, None, None]
         return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2)
 

@@ -102,7 +102,8 @@ def load_inpainter(path: str | os.PathLike[str] = SHIPPED, **switches: bool) -> 
 
 
 def load_completion(path: str | os.PathLike[str], field: Field) -> Completion:
-    """The network that completes `field`, from its own checkpoint or from an inpainter's."""
+    """The network that completes `field`, from its own checkpoint, from an inpainter's, or the "shipped" one."""
+    path = SHIPPED.with_stem(f"{field}-completion") if str(path) == "shipped" else path
     for part in load_network(path).modules():
         if isinstance(part, Completion) and part.field == field:
             return part

@@ -11,7 +11,7 @@ from ..sphere import size_of
 from .architecture import Architecture
 from .codec import BlendDecoder, Encoder, RgbDecoder
 from .completion import Completion
-from .inputs import CUES, Inputs, Painted
+from .inputs import CUES, Inputs, Painted, standardised
 from .layers import join
 from .odafp import ODAFP
 from .transformer import VideoTransformer
@@ -40,6 +40,7 @@ class Daovi(Inpainter):
     def forward(self, inputs: Inputs, local: int | None = None) -> Painted:
         """Fill the clips. If only the first `local` frames are consecutive, the rest serve as references."""
         clips, masks = inputs.holes.shape[:2], torch.stack([inputs.holes.float(), inputs.unfilled], 2)
+        inputs = inputs._replace(cues=standardised(inputs.cues, inputs.holes))
         pictures = (2 * inputs.frames - 1, masks, inputs.cues.movedim(-1, 2))
         features, early = self.encoder(join(*(part.flatten(0, 1) for part in pictures)))
         features, masks = features.unflatten(0, clips), sphere.resize(masks, size_of(features))

@@ -1,6 +1,5 @@
 """A modulated deformable convolution (Zhu et al., 2019) whose taps go round the sphere."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 

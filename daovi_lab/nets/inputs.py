@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..sphere import Size
@@ -13,6 +14,11 @@ CUES = 30  # `inpainting.offers` lists them
 def feature_size(size: Size) -> Size:
     """The size of the features of frames of this size."""
     return -(-size[0] // 4), -(-size[1] // 4)
+
+
+def standardised(cues: Tensor, holes: Tensor) -> Tensor:
+    """Cues (..., Q) with about zero mean and unit spread in the `holes` (...), which a network learns from sooner."""
+    return torch.add(-1.2 * holes[..., None], cues, alpha=3)
 
 
 class Inputs(NamedTuple):

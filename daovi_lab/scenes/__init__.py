@@ -6,4 +6,17 @@ from .render import Film, Layer, View, film, render
 from .scene import PANORAMAS, Scene, load_panorama, make_scene
 from .varied import varied_scene
 
-__all__ = ["GAITS", "PANORAMAS", "Film", "Layer", "Scene", "View", "add_flaws", "film", "load_panorama", "make_scene", "render", "varied_scene"]
+__all__ = [
+    "GAITS",
+    "PANORAMAS",
+    "Film",
+    "Layer",
+    "Scene",
+    "View",
+    "add_flaws",
+    "film",
+    "load_panorama",
+    "make_scene",
+    "render",
+    "varied_scene",
+]

@@ -48,10 +48,9 @@ def adapt(method: Method, footage: Footage, frames: Iterable[tuple[Frame, Hole]]
     """Tune the method's network for about `seconds`, on `frames` and their holes."""
     assert method.network is not None
     began, design, team = time.perf_counter(), method.network.design, Team(method.device)
-    needed = design.local_frames + design.reference_frames
-    if footage.count < needed:
-        raise InputError(f"adapting needs {needed} frames or more, and the clip has {footage.count}")
-    length = min(max(STRETCH, needed), footage.count)
+    if footage.count < design.frames:
+        raise InputError(f"adapting needs {design.frames} frames or more, and the clip has {footage.count}")
+    length = min(max(STRETCH, design.frames), footage.count)
     settings = choose("small" if design.blends else "paper-mini", **{"data.flow": str(method.settings.flow)})
     task = InpaintingTask(copy.deepcopy(method.network).cpu(), settings.loss.model_copy(update={"adversarial": 0}))
 
@@ -73,7 +72,12 @@ def adapt(method: Method, footage: Footage, frames: Iterable[tuple[Frame, Hole]]
         before = validate(task.to(team.device), held_out, team)[0]["hole_psnr"]
 
         left = max(0.9 * seconds - (time.perf_counter() - began), 1e-3)
-        changes = {"model": design, "steps": None, "minutes": left / 60, "learning_rate": 4e-4 if design.blends else 1e-4}
+        changes = {
+            "model": design,
+            "steps": None,
+            "minutes": left / 60,
+            "learning_rate": 4e-4 if design.blends else 1e-4,
+        }
         changes |= {"validate_every": 10**9, "save_every": seconds}
         run = RunFolder(cache.folder / "run", settings.model_copy(update=changes))
         fit(task, [path for path in examples if path not in held_out], held_out, run, team)

@@ -54,7 +54,9 @@ class CompletionTask(Task):
         if self.network.field == "flow":
             guesses, hidden, certainty = motion.flow_guesses(masked), masked.hidden, whole.found[:, :6]
             turn = masked.rotation.mT @ whole.rotation  # the two estimates of the camera's rotation differ a little
-            target = motion.then_turn(evidence.solve(evidence.with_prior(whole.found, 1e-4, whole.flow)), turn) * DEGREES
+            target = (
+                motion.then_turn(evidence.solve(evidence.with_prior(whole.found, 1e-4, whole.flow)), turn) * DEGREES
+            )
         else:
             measured = motion.depth_from_motion(masked)
             guesses, hidden = motion.depth_guesses(measured, masked.whole_flow), 1 - measured[:, 1:]

@@ -24,6 +24,7 @@ from .team import Team
 
 REVISION = 1  # raise it when scenes, masks, motion or staging change, so that old caches are not read
 STILL_SHAPES = 0.15
+_MEASURED = [field.name for field in fields(Measured)]
 
 Tensors = dict[str, Tensor]
 Pairs = list[tuple[Measured, Measured]]
@@ -79,24 +80,33 @@ class Material:
     def holes(self) -> Tensor:
         """(T, H, W): those, and the random shapes."""
         size = sphere.size_of(self.truth)
-        return self.hidden | masks.random_masks(len(self.truth), size, self.mask_seed, self.data.shapes, still=STILL_SHAPES)
+        return self.hidden | masks.random_masks(
+            len(self.truth), size, self.mask_seed, self.data.shapes, still=STILL_SHAPES
+        )
 
     def recipe(self, *, masked: bool = True) -> tuple[object, ...]:
         return self.stretch.name, self.backwards, self.data.flow, masked and (self.mask_seed, self.data.shapes)
 
     def pairs(self, *, masked: bool = True) -> Pairs:
         """The motion between each two frames, estimated as at inference or, for a target, without the masks."""
-        path, names = self.cache.path("flow", *self.recipe(masked=masked)), [field.name for field in fields(Measured)]
-        if path.exists():
-            stored = load_file(path)
-            ways = [[Measured(**{name: stored[name][t, way] for name in names}) for way in (0, 1)] for t in range(len(self.truth) - 1)]  # type: ignore[arg-type]
-            return [(there, back) for there, back in ways]
+        if (path := self.cache.path("flow", *self.recipe(masked=masked))).exists():
+            return _unpacked(load_file(path))
         holes, estimator = self.holes if masked else self.hidden, motion.find_estimator(self.data.flow)
         pairs = [motion.measure(self.truth[t : t + 2], holes[t : t + 2], estimator) for t in range(len(holes) - 1)]
         if self.cache.shared:
-            columns = {name: [torch.as_tensor(getattr(step, name)) for pair in pairs for step in pair] for name in names}
-            self.cache.write(path, {name: torch.stack(steps).unflatten(0, (-1, 2)) for name, steps in columns.items()})
+            self.cache.write(path, _packed(pairs))
         return pairs
+
+
+def _packed(pairs: Pairs) -> Tensors:
+    """Each field of `Measured`, as (T - 1, 2, ...)."""
+    columns = {name: [torch.as_tensor(getattr(step, name)) for pair in pairs for step in pair] for name in _MEASURED}
+    return {name: torch.stack(steps).unflatten(0, (-1, 2)) for name, steps in columns.items()}
+
+
+def _unpacked(stored: Tensors) -> Pairs:
+    steps = list(map(Measured, *(stored[name].flatten(0, 1) for name in _MEASURED)))
+    return list(zip(steps[::2], steps[1::2], strict=True))
 
 
 def prepare_examples(

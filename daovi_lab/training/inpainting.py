@@ -99,7 +99,7 @@ class InpaintingTask(Task):
             "hole": lambda: losses.l1(painted, truth, scored),
             "valid": lambda: losses.l1(painted, truth, ~inputs.holes),
             "log_error": lambda: losses.log_error(result, truth, scored),
-            "detail": lambda: losses.detail_gap(result, truth, scored),
+            "detail": lambda: losses.lost_detail(result, inputs.frames.where(scored[:, :, None], truth), truth, scored),
             "flicker": lambda: losses.flicker(result[:, :local], truth[:, :local], scored[:, :local]),
         }
         weights = self.weights.model_dump()

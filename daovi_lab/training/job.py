@@ -73,13 +73,13 @@ def train_with(
     progress: bool = False,
 ) -> Trained:
     """`train`, with the settings already chosen. Everything that can be checked is, before anything is written."""
-    data, design = settings.data, settings.model
+    data = settings.data
     with teams.join(settings.device) as team, torch.random.fork_rng([]):
         torch.manual_seed(settings.seed)
         run, task = RunFolder(output.expanduser(), settings), make(settings)
         passes_of(settings, team)
         motion.find_estimator(data.flow)
-        clips = find_clips(data, design.local_frames + design.reference_frames)
+        clips = find_clips(data, settings.model.frames)
         team.wait()
         if team.leads:
             run.begin()
@@ -121,7 +121,10 @@ def make_task(settings: TrainSettings) -> Task:
     if isinstance(network, nets.Completion):
         return CompletionTask(network, design)
     assert isinstance(network, nets.Inpainter)
-    for part, path in ((network.flow_completion, settings.flow_completion), (network.depth_completion, settings.depth_completion)):
+    for part, path in (
+        (network.flow_completion, settings.flow_completion),
+        (network.depth_completion, settings.depth_completion),
+    ):
         if part and path:
             part.load_state_dict(nets.load_completion(path, part.field).state_dict())
     return InpaintingTask(network, settings.loss, settings.discriminator_width)

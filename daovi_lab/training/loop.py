@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..errors import InputError
 from .batches import Samples, passes_of, training_batches, validation_batches
+from .muon import Muon
 from .run_folder import Record, RunFolder
 from .settings import TrainSettings
 from .task import Task
@@ -34,7 +35,9 @@ def fit(
     """Train `task` until the budget of `run` is spent, from its last state if it has one."""
     settings = run.settings
     parameters = [parameter for parameter in task.to(team.device).train().parameters() if parameter.requires_grad]
-    optimiser = torch.optim.Adam(parameters, settings.learning_rate, settings.betas)
+    optimiser = (Muon if settings.optimiser == "muon" else torch.optim.Adam)(
+        parameters, settings.learning_rate, settings.betas
+    )
     step, seconds = run.restore(task, optimiser)
     shared = DistributedDataParallel(task, find_unused_parameters=True) if team.size > 1 else task
     batches = training_batches(Samples(examples, task.draw, settings.seed), settings, team, step)
@@ -51,7 +54,9 @@ def fit(
         began, rate = time.perf_counter(), _learning_rate(settings, spent)
         optimiser.zero_grad()
         terms = _add_gradients(shared, batches, settings, team)
-        norms = [nn.utils.clip_grad_norm_(part.parameters(), settings.clip_norm or math.inf) for part in task.children()]
+        norms = [
+            nn.utils.clip_grad_norm_(part.parameters(), settings.clip_norm or math.inf) for part in task.children()
+        ]
         _check_finite({f"the {name} loss": value for name, value in terms.items()}, step, run)
         _check_finite({"the gradient": float(sum(norms))}, step, run)
         # These weights have just given a finite loss, so they are safe to keep. The next ones may not be.
@@ -90,12 +95,12 @@ def _add_gradients(task: nn.Module, batches: Iterator[Any], settings: TrainSetti
     on_gpu = team.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     mixed = on_gpu if settings.precision == "auto" else settings.precision == "bfloat16"
     for places in passes:
-        share = len(places) * team.size / settings.batch
+        batch, share = next(batches), len(places) * team.size / settings.batch
         alone = isinstance(task, DistributedDataParallel) and places != passes[-1]
         with task.no_sync() if alone else nullcontext():  # type: ignore[operator]
             with torch.autocast(team.device.type, torch.bfloat16, mixed):
-                terms = task(next(batches))
-            (share * sum(terms.values())).backward()
+                terms = task(batch)
+            (share * torch.stack(list(terms.values())).sum()).backward()
         for name, term in terms.items():
             totals[name] += share * float(term.detach())
     return dict(zip(totals, team.mean(list(totals.values())), strict=True))
@@ -112,7 +117,7 @@ def _check_finite(values: dict[str, float], step: int, run: RunFolder) -> None:
 def validate(task: Task, examples: Sequence[Path], team: Team) -> tuple[dict[str, float], torch.Tensor]:
     """The mean of each score over samples of the `examples`, and a picture (3, H, W) of the first few."""
     task.eval()
-    scores, rows = defaultdict[str, list[float]](list), []
+    scores, rows = defaultdict[str, list[float]](list), list[torch.Tensor]()
     for batch in validation_batches(examples, task.draw, team):
         found, pictures = task.score(batch)
         for name, value in found.items():

@@ -7,7 +7,7 @@ from torch import Tensor
 from .. import sphere
 from ..motion import LEVEL
 
-CELL = 8  # pixels over which edge strength is compared
+CELL = 16  # pixels over which edge strength is compared
 
 
 def area_mean(values: Tensor, where: Tensor) -> Tensor:
@@ -38,12 +38,14 @@ def edges(clip: Tensor) -> Tensor:
     return (across.abs() + down.abs()).mean(2, keepdim=True)
 
 
-def detail_gap(result: Tensor, truth: Tensor, where: Tensor) -> Tensor:
-    """How far edge strength is from the truth's, cell by cell, as a share of the truth's.
+def lost_detail(result: Tensor, before: Tensor, truth: Tensor, where: Tensor) -> Tensor:
+    """The squared share of edge strength that is gone, cell by cell, of what both `before` and the truth have.
 
-    Squared error rewards blur wherever an edge's place is in doubt. This charges for it, and for sharpening too.
+    Squared error rewards blur wherever an edge's place is in doubt. This makes a little blur cheap and a smear dear.
     """
-    weight = (where * sphere.area_weights(where.shape[-2], where.device))[:, :, None]
-    ours, true = (F.avg_pool2d((edges(clip) * weight)[:, :, 0], CELL, ceil_mode=True) for clip in (result, truth))
-    floor = weight.sum((1, 2, 3, 4)) * LEVEL / CELL**2 + 1e-6
-    return (ours - true).abs().sum((1, 2, 3)) / (true.sum((1, 2, 3)) + floor)
+    weight = where * sphere.area_weights(where.shape[-2], where.device)
+    ours, had, true = (
+        F.avg_pool2d(edges(clip)[:, :, 0] * weight, CELL, ceil_mode=True) for clip in (result, before, truth)
+    )
+    due = torch.minimum(had, true)
+    return ((due - ours).relu().square() / (due + 1e-6)).sum((1, 2, 3)) / (due.sum((1, 2, 3)) + 1e-6)

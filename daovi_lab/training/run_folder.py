@@ -41,7 +41,9 @@ class RunFolder:
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{self.description} is damaged") from None
         if version > FORMAT_VERSION:
-            raise InputError(f"{self.folder} has format version {version}, from a newer daovi-lab: upgrade to resume it")
+            raise InputError(
+                f"{self.folder} has format version {version}, from a newer daovi-lab: upgrade to resume it"
+            )
         if not (self.state.exists() or self.checkpoint.exists()):
             return  # nothing has been learned yet, so nothing is lost
         if not self.state.exists():

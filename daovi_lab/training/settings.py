@@ -21,13 +21,13 @@ class Data(Checked):
 
     clips: Path | None = None  # None: generated scenes
     panoramas: Path | None = None  # pictures for those scenes, in place of the shipped ones
-    examples: int = Field(256, ge=1, le=1_000_000)
-    validation_examples: int = Field(16, ge=1, le=10_000)
-    frames: int = Field(32, ge=2, le=200)
-    width: int = Field(256, ge=64, le=1024, multiple_of=8)
-    shapes: int = Field(7, ge=1, le=30)
+    examples: int = Field(default=256, ge=1, le=1_000_000)
+    validation_examples: int = Field(default=16, ge=1, le=10_000)
+    frames: int = Field(default=32, ge=2, le=200)
+    width: int = Field(default=256, ge=64, le=1024, multiple_of=8)
+    shapes: int = Field(default=7, ge=1, le=30)
     flow: str = "dis"
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -39,12 +39,12 @@ class Data(Checked):
 class Loss(Checked):
     """The weight of each term. The defaults are ProPainter's."""
 
-    hole: float = Field(1, ge=0)
-    valid: float = Field(1, ge=0)
-    adversarial: float = Field(0.01, ge=0)
-    log_error: float = Field(0, ge=0)
-    detail: float = Field(0, ge=0)
-    flicker: float = Field(0, ge=0)
+    hole: float = Field(default=1, ge=0)
+    valid: float = Field(default=1, ge=0)
+    adversarial: float = Field(default=0.01, ge=0)
+    log_error: float = Field(default=0, ge=0)
+    detail: float = Field(default=0, ge=0)
+    flicker: float = Field(default=0, ge=0)
 
 
 class TrainSettings(Checked):
@@ -56,25 +56,26 @@ class TrainSettings(Checked):
     start: Path | None = None  # a checkpoint to take the first weights from
     flow_completion: Path | None = None  # checkpoints that hold the frozen networks
     depth_completion: Path | None = None
-    discriminator_width: int = Field(32, ge=1, le=256)
+    discriminator_width: int = Field(default=32, ge=1, le=256)
 
-    steps: int | None = Field(80_000, ge=1)
-    minutes: float | None = Field(None, gt=0)
-    batch: int = Field(8, ge=1, le=4096)
-    learning_rate: float = Field(1.5e-4, gt=0)
+    steps: int | None = Field(default=80_000, ge=1)
+    minutes: float | None = Field(default=None, gt=0)
+    batch: int = Field(default=8, ge=1, le=4096)
+    optimiser: Literal["adam", "muon"] = "adam"
+    learning_rate: float = Field(default=1.5e-4, gt=0)
     betas: tuple[float, float] = (0.0, 0.99)
     schedule: Literal["constant", "cosine"] = "constant"
-    clip_norm: float | None = Field(None, gt=0)
-    seed: int = Field(0, ge=0, lt=2**63)
+    clip_norm: float | None = Field(default=None, gt=0)
+    seed: int = Field(default=0, ge=0, lt=2**63)
 
     # These change how a run is carried out but not what it learns, so they may differ when it resumes.
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    at_once: int | None = Field(None, ge=1)  # clips in one pass; a batch takes as many passes as it needs
-    workers: int | None = Field(None, ge=0, le=64)
+    at_once: int | None = Field(default=None, ge=1)  # clips in one pass; a batch takes as many passes as it needs
+    workers: int | None = Field(default=None, ge=0, le=64)
     cache: Path | None = None
-    validate_every: int = Field(1000, ge=1)  # steps
-    save_every: float = Field(60, ge=0)  # seconds
+    validate_every: int = Field(default=1000, ge=1)  # steps
+    save_every: float = Field(default=60, ge=0)  # seconds
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
@@ -82,20 +83,20 @@ class TrainSettings(Checked):
             raise ValueError("give a budget: steps, minutes or both")
         if not all(0 <= beta < 1 for beta in self.betas):
             raise ValueError("betas should each be at least 0 and below 1")
-        if self.data.frames < (needed := self.model.local_frames + self.model.reference_frames):
-            raise ValueError(f"data.frames should be at least the {needed} frames that the model takes")
+        if self.data.frames < self.model.frames:
+            raise ValueError(f"data.frames should be at least the {self.model.frames} frames that the model takes")
         if not any(self.loss.model_dump().values()):
             raise ValueError("every loss has the weight 0")
         for name in ("flow_completion", "depth_completion"):
             if getattr(self.model, name) and not (getattr(self, name) or self.start):
-                raise ValueError(f"model.{name} needs trained weights: set {name} to a checkpoint")
+                raise ValueError(f"model.{name} needs trained weights: set {name} to a checkpoint, or to shipped")
         return self
 
 
 MAY_CHANGE = {"steps", "minutes", "device", "precision", "at_once", "workers", "cache", "validate_every", "save_every"}
 
 _QUICK: dict[str, Any] = {"betas": (0.9, 0.99), "schedule": "cosine", "clip_norm": 1.0, "validate_every": 500}
-_MINI = _QUICK | {
+_MINI: dict[str, Any] = _QUICK | {
     "model": ARCHITECTURES["paper-mini"].model_dump(),
     "data": {"examples": 96, "validation_examples": 8, "frames": 24, "width": 128},
     "discriminator_width": 8,
@@ -103,7 +104,10 @@ _MINI = _QUICK | {
     "batch": 2,
     "learning_rate": 1e-3,
 }
-_BLEND = _QUICK | {"loss": {"hole": 0, "valid": 0, "adversarial": 0, "log_error": 1, "detail": 1, "flicker": 0.2}}
+_BLEND = _QUICK | {
+    "optimiser": "muon",
+    "loss": {"hole": 0, "valid": 0, "adversarial": 0, "log_error": 1, "detail": 4, "flicker": 0.2},
+}
 _COMPLETION = _QUICK | {"data": {"examples": 160}, "steps": 3000, "batch": 8, "learning_rate": 1e-3}
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
@@ -111,7 +115,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "at_once": 1,  # a clip takes gigabytes
     },
     "paper-mini": _MINI,
-    "small": _BLEND | {"model": ARCHITECTURES["small"].model_dump(), "steps": 5000, "batch": 2, "learning_rate": 1e-3},
+    "small": _BLEND
+    | {"model": ARCHITECTURES["small"].model_dump(), "steps": 7000, "batch": 2, "learning_rate": 2.5e-3},
     "tiny": _BLEND
     | {
         "model": ARCHITECTURES["tiny"].model_dump(),

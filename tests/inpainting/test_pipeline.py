@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import daovi_lab as dl
 from daovi_lab import media, sphere
 from daovi_lab.inpainting import pipeline, windows
+from daovi_lab.inpainting.method import Method
 from daovi_lab.settings import Settings
 
 METHODS = ["propagate", "gfcip", "telea"]
@@ -171,7 +172,8 @@ def test_only_a_window_of_frames_is_alive_at_once(monkeypatch):
 
     monkeypatch.setattr(pipeline, "blank", watched)
     frames, done = pan(50, 32), []
-    for _ in pipeline.fill_holes(((frame, disc(frames, 30)) for frame in frames), Settings(), done.append):
+    method = Method.load(Settings(), dl.media.from_array(frames))
+    for _ in pipeline.fill_holes(((frame, disc(frames, 30)) for frame in frames), method, done.append):
         alive.append(sum(copy() is not None for copy in copies))
     assert max(alive) <= 10
     assert sum(done) == 50
@@ -181,8 +183,10 @@ def test_only_a_window_of_frames_is_alive_at_once(monkeypatch):
     ("settings", "message"),
     [
         ({"metod": "telea"}, "unknown setting 'metod'"),
-        ({"method": "magic"}, "method should be 'propagate', 'gfcip' or 'telea', not 'magic'"),
-        ({"flow": "raft"}, "flow should be 'dis'"),
+        ({"method": "magic"}, "method should be 'daovi', 'propagate', .* not 'magic'"),
+        ({"flow": "magic"}, "flow should be 'dis'"),
+        ({"method": "sttn"}, "no weights ship for sttn"),
+        ({"method": "propagate", "adapt": 5}, "propagate has no network"),
         ({"grow": -1}, "grow should be greater than or equal to 0"),
         ({"nadir": float("nan")}, "nadir should be a finite number"),
         ({"nadir": 120}, "nadir should be less than or equal to 90"),
