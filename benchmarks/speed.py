@@ -5,6 +5,7 @@ python benchmarks/speed.py small --frames FOLDER --masks FOLDER
 """
 
 import argparse
+import json
 import os
 import statistics
 import subprocess
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import av
@@ -50,7 +52,7 @@ def command(*words: object, repeats: int = 1) -> tuple[float, float]:
 def show(case: str, seconds: float, reference: float, unit: str, gigabytes: float | None = None) -> None:
     memory = f"{gigabytes:.2f} GB" if gigabytes else ""
     print(
-        f"| {case} | {seconds:.1f} s | {seconds / reference:.1f}× {unit} ({reference:.2f} s) | {memory} |", flush=True
+        f"| {case} | {seconds:.3g} s | {seconds / reference:.3g}× {unit} ({reference:.2f} s) | {memory} |", flush=True
     )
 
 
@@ -77,23 +79,13 @@ def small(folder: Path, options: argparse.Namespace) -> None:
     pictures = np.stack(list(media.open_footage(frames).read()))
     holes = np.stack([mask[..., 0] for mask in media.open_footage(masks).read()])
     unit = timed(lambda: [cv2.inpaint(*pair, 3, cv2.INPAINT_TELEA) for pair in zip(pictures, holes, strict=True)], 5)
-    for method in ("propagate", "gfcip", "telea"):
-        words = (
-            "inpaint",
-            frames,
-            "--mask",
-            masks,
-            "--grow",
-            0,
-            "--method",
-            method,
-            "-o",
-            folder / "out",
-            "--overwrite",
-        )
-        seconds, peak = command(*words, repeats=3)
-        show(f"`{method}`, 100 frames at 304×152, command", seconds, unit, "a Telea loop", peak)
-    show("`propagate`, the same, function", timed(lambda: inpaint(pictures, holes, grow=0), 3), unit, "a Telea loop")
+    words, times = ("inpaint", frames, "--mask", masks, "--grow", 0, "-o", folder / "out", "--overwrite"), {}
+    for method in ("daovi", "propagate", "gfcip", "telea"):
+        times[method], peak = command(*words, "--method", method, repeats=3)
+        show(f"`{method}`, 100 frames at 304×152, command", times[method], unit, "a Telea loop", peak)
+    show("`daovi`, command", times["daovi"], times["propagate"], "`propagate`")
+    ours, plain = (timed(partial(inpaint, pictures, holes, grow=0, method=name), 3) for name in ("daovi", "propagate"))
+    show("`daovi`, function", ours, plain, "`propagate`")
     seconds, peak = command("demo", "-o", folder / "demo")
     show("`daovi-lab demo`", seconds, unit, "a Telea loop", peak)
 
@@ -126,12 +118,26 @@ def large(folder: Path, _: argparse.Namespace) -> None:
     show("`--nadir 25`, 100 frames at 3840×1920", seconds, timed(encode_again), "a re-encode", peak)
 
 
+def training(folder: Path, options: argparse.Namespace) -> None:
+    """A step of each preset, beside one of `tiny`. The time is the log's, so start-up and preparation are left out."""
+    unit = 0.0
+    for preset, steps in (("tiny", 20), ("small", 10), ("paper-mini", 10), ("paper", 1)):
+        changes = ("data.examples=2", "data.validation_examples=1", "data.frames=16", "save_every=1e9")
+        words = ("--preset", preset, "--steps", steps, "--device", options.device)
+        _, peak = command("train", "-o", folder / preset, *words, *(f"--set={change}" for change in changes))
+        log = map(json.loads, (folder / preset / "log.jsonl").read_text().splitlines())
+        seconds = max(record.get("seconds", 0) for record in log) / steps
+        unit = unit or seconds
+        show(f"A training step of `{preset}`", seconds, unit, "one of `tiny`", peak)
+
+
 def main() -> None:
-    cases = {case.__name__: case for case in (small, long, large)}
+    cases = {case.__name__: case for case in (small, long, large, training)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("case", nargs="?", choices=cases)
     parser.add_argument("--frames", type=Path, help="for `small`: your own 100 frames")
     parser.add_argument("--masks", type=Path, help="and their masks")
+    parser.add_argument("--device", default="cpu", help="for `training`")
     options = parser.parse_args()
     print(f"{os.cpu_count()} cores\n\n| work | time | ratio | peak memory |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:

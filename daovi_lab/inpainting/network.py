@@ -131,10 +131,9 @@ class Staged:
 
     def _blend(self, times: range) -> list[tuple[Patch, Tensor]]:
         choices = [self.choices(t) for t in times]
-        inputs = self.inputs(times, choices)
-        frames, shares, sharpness = (field[0] for field in self.network(inputs))
-        mixed = map(mixed_patch, choices, inputs.offers[0], shares, sharpness)
-        return list(zip(mixed if self.corners else (each.patch for each in choices), frames, strict=True))
+        frames, shares, sharpness = (field[0] for field in self.network(self.inputs(times, choices)))
+        patches = map(mixed_patch, choices, shares, sharpness) if self.corners else (each.patch for each in choices)
+        return list(zip(patches, frames, strict=True))
 
     def _paint(self, times: range) -> Tensor:
         others = (t for t in range(0, len(self.shot.frames), REFERENCE_STRIDE) if t not in times)

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from .. import sphere
 from ..motion import LEVEL, brightness, log_scale
-from ..nets import feature_size
+from ..nets import OFFERS, feature_size
 from ..sphere import Size, size_of
 from .propagate import Sides, weigh
 from .shot import Patch
 
-SAME = 3 * LEVEL  # an offer this close to `propagate`'s colour has the same fine detail too
+_WITH_SOURCES = ("past", "future", "still past", "still future")
 
 
 @dataclass(frozen=True)
@@ -101,18 +101,14 @@ class _Spreader:
         return sphere.sample_lonlat(field.flatten(0, -3), self.lonlat).view_as(values)
 
 
-def mixed_patch(choices: Choices, offers: Tensor, shares: Tensor, sharpness: Tensor) -> Patch:
-    """The patch whose layers give a larger frame the fine detail of the network's mix.
+def mixed_patch(choices: Choices, shares: Tensor, sharpness: Tensor) -> Patch:
+    """The patch whose layers give a larger frame the fine detail of the network's mix: see `nets.Painted`.
 
-    `offers` is from `make_offers`; `shares` (K, H, W) and `sharpness` (H, W) are the network's.
+    Offers with no source of their own were made from the same frames as `propagate`'s result, and take its detail.
     """
-    pixels = choices.traced[0].pixels
-    apart = sphere.soften(offers.unflatten(-1, (-1, 3)).square().mean(-1).movedim(-1, 0))
-    alike = (-apart / SAME**2).exp()
-    alike[:2] = 0  # these two have layers of their own
-    shares, sharpness = (shares * (1 - alike)).flatten(1)[:, pixels], sharpness.flatten()[pixels].clamp_max(1)
-    past, future, _, still_past, still_future, *_ = shares
-    kept = [weight * (1 - shares.sum(0)) for _, weight in choices.patch.layers]
-    weights = (kept[0] + past, kept[1] + future, still_past, still_future)
-    sources = (*choices.traced, *choices.still)
-    return replace(choices.patch, layers=tuple(zip(sources, (weight * sharpness for weight in weights), strict=True)))
+    sources, own = (*choices.traced, *choices.still), [OFFERS.index(name) for name in _WITH_SOURCES]
+    found = torch.stack([side.frames_away != 0 for side in sources])
+    weights = shares[own].flatten(1)[:, sources[0].pixels] * found
+    weights[:2] += torch.stack([weight for _, weight in choices.patch.layers]) * (1 - weights.sum(0))
+    weights *= sharpness.flatten()[sources[0].pixels].clamp_max(1)
+    return replace(choices.patch, layers=tuple(zip(sources, weights, strict=True)))

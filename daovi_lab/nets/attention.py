@@ -55,7 +55,7 @@ class SparseAttention(DenseAttention):
 
     def summarise(self, tokens: Tensor) -> Tensor:
         """The global tokens (B, T, G, C) of tokens (B, T, h, w, C)."""
-        pictures = tokens.flatten(0, 1).permute(0, 3, 1, 2)
+        pictures = tokens.flatten(0, 1).permute(0, 3, 1, 2).contiguous()
         pooled = self.pool(F.pad(pictures, (0, -pictures.shape[3] % POOL, 0, -pictures.shape[2] % POOL)))
         return pooled.flatten(2).mT.unflatten(0, tokens.shape[:2])
 

@@ -19,15 +19,18 @@ FLOOR, CEILING, *WALLS = range(5, 10)  # the photographs, which follow the drawn
 _PITCHES = (-55, 40, 0, 0, 0)
 
 
-def varied_scene(seed: int, panoramas: Sequence[Path] = (), seconds: float = 2.0) -> Scene:
-    """The same scene for the same arguments, with pictures from `panoramas` or else from the shipped ones."""
+def varied_scene(seed: int, panoramas: Sequence[Path] = (), seconds: float = 2.0, *, calm: bool = False) -> Scene:
+    """The same scene for the same arguments, with pictures from `panoramas` or else from the shipped ones.
+
+    A `calm` camera creeps, so that the picture moves by a fraction of a pixel a frame.
+    """
     random = Random(f"varied {seed}")
     surroundings, *others = (load_panorama(random.choice(panoramas or list(PANORAMAS.values()))) for _ in range(3))
     surroundings = surroundings.roll(random.randrange(surroundings.shape[-1]), -1)
     photos = [photo_texture(random.choice([surroundings, *others]), random, pitch) for pitch in _PITCHES]
     textures = torch.cat([make_textures(torch.Generator().manual_seed(random.getrandbits(32))), torch.stack(photos)])
 
-    gait = _gait(random)
+    gait = _creep(random) if calm else _gait(random)
     lane, carrier = gait.speed * seconds, camera_path(random, gait)
     cast = [*_buildings(random, lane), *_movers(random, lane), *_riders(random, gait, carrier)]
     for _ in range(random.randint(1, 5)):
@@ -65,6 +68,10 @@ def _gait(random: Random) -> Gait:
     if kind < 0.62:
         return Gait(_between(random, 0.15, 2), random.uniform(0, 0.03), _between(random, 0.1, 3), tempo)
     return Gait(_between(random, 2, 12), random.uniform(0, 0.01), _between(random, 0.02, 0.8), tempo)
+
+
+def _creep(random: Random) -> Gait:
+    return Gait(_between(random, 0.01, 0.6), random.uniform(0, 0.004), _between(random, 0.02, 1), random.uniform(1, 8))
 
 
 def _photo_solid(random: Random, half: Triple, *, rounded: bool = False) -> Solid:

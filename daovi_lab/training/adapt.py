@@ -21,7 +21,7 @@ from ..inpainting.sizes import blank, working_size
 from ..media import Footage, Frame, Hole
 from ..nets import Inpainter
 from ..threads import MAX_WORKERS, parallel_map
-from .clips import to_bytes
+from .clips import chosen_stretches, to_bytes
 from .examples import Cache, Material
 from .inpainting import InpaintingTask
 from .loop import fit, validate
@@ -45,9 +45,9 @@ class Adapted:
 
 
 def adapt(method: Method, footage: Footage, frames: Iterable[tuple[Frame, Hole]], seconds: float) -> Adapted:
-    """Tune the method's network for about `seconds`, on `frames` and their holes."""
+    """Tune the method's network for about `seconds`, once `frames` and their holes have been read."""
     assert method.network is not None
-    began, design, team = time.perf_counter(), method.network.design, Team(method.device)
+    design, team = method.network.design, Team(method.device)
     if footage.count < design.frames:
         raise InputError(f"adapting needs {design.frames} frames or more, and the clip has {footage.count}")
     length = min(max(STRETCH, design.frames), footage.count)
@@ -57,6 +57,7 @@ def adapt(method: Method, footage: Footage, frames: Iterable[tuple[Frame, Hole]]
     with tempfile.TemporaryDirectory(prefix="daovi-lab-adapt-") as scratch, torch.random.fork_rng([]):
         cache = Cache(Path(scratch), shared=False)
         stretches = _store_stretches(frames, footage, length, method.max_width, cache)
+        began = time.perf_counter()
 
         def example(number: int) -> Path:
             turn, which = divmod(number, len(stretches))
@@ -89,16 +90,11 @@ def _store_stretches(
     frames: Iterable[tuple[Frame, Hole]], footage: Footage, length: int, max_width: int, cache: Cache
 ) -> list[Path]:
     """Files of stretches at the working size, spread evenly over the clip."""
-    size, whole, stream = working_size(footage.size, max_width), footage.count // length, iter(frames)
-    wanted, files = set(torch.linspace(0, whole - 1, min(whole, MAX_STRETCHES)).round().long().tolist()), []
-    for index in range(whole):
-        small = [
-            (to_bytes(blank(frame, hole), size), torch.from_numpy(masks.fit(hole, size).copy()))
-            for frame, hole in islice(stream, length)
-            if index in wanted
-        ]
-        if small:
-            pictures, hidden = map(torch.stack, zip(*small, strict=True))
-            files.append(cache.path("frames", index))
-            cache.write(files[-1], {"frames": pictures, "hidden": hidden})
+    size, whole, files = working_size(footage.size, max_width), footage.count // length, []
+    wanted = torch.linspace(0, whole - 1, min(whole, MAX_STRETCHES)).round().long().tolist()
+    for index, stretch in enumerate(chosen_stretches(iter(frames), length, wanted)):
+        small = [(to_bytes(blank(frame, hole), size), torch.tensor(masks.fit(hole, size))) for frame, hole in stretch]
+        pictures, hidden = map(torch.stack, zip(*small, strict=True))
+        files.append(cache.path("frames", index))
+        cache.write(files[-1], {"frames": pictures, "hidden": hidden})
     return files

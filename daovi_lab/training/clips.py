@@ -3,8 +3,10 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import islice, pairwise
 from pathlib import Path
+from random import Random
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -18,6 +20,9 @@ from ..media.images import image_files
 from ..sphere import Size
 from .settings import Data
 
+Item = TypeVar("Item")
+
+CALM = 0.6  # of the clean generated clips
 RATE = 30  # frames a second, of generated clips
 HELD_OUT = 10  # where the folders name no validation set, one clip in this many is
 _READABLE = {*VIDEO_SUFFIXES, ".avi", ".mpg", ".mts", ".ts"}
@@ -57,10 +62,12 @@ def split_folder(root: Path) -> tuple[list[Path], list[Path]]:
         raise InputError(f"{root} does not exist")
     sets: dict[str, list[tuple[bool, Path]]] = {"train": [], "val": [], "test": []}
     for path in _clip_paths(root):
-        words = [part.lower().split("_")[0] for part in path.relative_to(root).parts[: None if path.is_dir() else -1]]
+        words = [part.lower().split("_")[0] for part in path.relative_to(root).parts[:-1]]
         split = next((_SPLITS[word] for word in words if word in _SPLITS), "train")
         sets[split].append(("lr" in words, path))
-    train, validation = ([path for low, path in sets[name] if low == min(sets[name])[0]] for name in ("train", "val"))
+    train, validation = (
+        [path for low, path in sets[name] if not low] or [path for _, path in sets[name]] for name in ("train", "val")
+    )
     if not train:
         found = "only clips for validation or testing" if sets["val"] or sets["test"] else "no videos or frame folders"
         raise InputError(f"{root} holds {found}, so there is nothing to train on")
@@ -75,7 +82,7 @@ def _clip_paths(root: Path) -> Iterator[Path]:
     visited = set()
     for name, folders, files in os.walk(root, followlinks=True):
         folder = Path(name)
-        if folder.resolve() in visited:  # a link back to a parent
+        if folder.resolve() in visited or "run.json" in files:  # a link back to a parent, or a run's pictures
             folders.clear()
             continue
         visited.add(folder.resolve())
@@ -97,11 +104,16 @@ def _identity(files: Sequence[Path]) -> str:
 
 
 def _generated(seed: int, panoramas: Sequence[Path], source: str, data: Data) -> Clip:
-    def read(_: Sequence[int]) -> Iterator[dict[str, Tensor]]:
-        film = scenes.film(scenes.varied_scene(seed, panoramas, data.frames / RATE), data.frames, data.width, RATE)
-        yield {"frames": (scenes.add_flaws(film.clean, seed) * 255).round().byte()}
+    # On clean, calm footage an error of a tenth of a pixel shows, so that is where precision is learned.
+    lot = Random(f"clean {seed}").random()
+    clean, calm = lot < data.clean, lot < CALM * data.clean
 
-    return Clip(f"{seed} {source}", 1, read)
+    def read(_: Sequence[int]) -> Iterator[dict[str, Tensor]]:
+        scene = scenes.varied_scene(seed, panoramas, data.frames / RATE, calm=calm)
+        frames = scenes.add_flaws(scenes.film(scene, data.frames, data.width, RATE).clean, seed, clean=clean)
+        yield {"frames": (frames * 255).round().byte()}
+
+    return Clip(f"{seed} {source}" + " clean" * clean + " calm" * calm, 1, read)
 
 
 def _recorded(path: Path, data: Data, shortest: int) -> Clip:
@@ -111,13 +123,16 @@ def _recorded(path: Path, data: Data, shortest: int) -> Clip:
     length = min(data.frames, footage.count)
 
     def read(wanted: Sequence[int]) -> Iterator[dict[str, Tensor]]:
-        frames = footage.read()
-        for index in islice(count(), wanted[-1] + 1):
-            stretch = [to_bytes(frame, size) if index in wanted else None for frame in islice(frames, length)]
-            if index in wanted:
-                yield {"frames": torch.stack([frame for frame in stretch if frame is not None])}
+        for stretch in chosen_stretches(footage.read(), length, wanted):
+            yield {"frames": torch.stack([to_bytes(frame, size) for frame in stretch])}
 
     return Clip(f"{path.resolve()} {_identity(footage.files or [path])}", footage.count // length, read)
+
+
+def chosen_stretches(items: Iterator[Item], length: int, wanted: Sequence[int]) -> Iterator[Iterator[Item]]:
+    """Of a stream cut every `length` items, those with the rising indices `wanted`. Read each in turn."""
+    for last, index in pairwise([-1, *wanted]):
+        yield islice(items, (index - last - 1) * length, (index - last) * length)
 
 
 def to_bytes(frame: media.Frame, size: Size) -> Tensor:

@@ -94,12 +94,14 @@ class InpaintingTask(Task):
     def forward(self, batch: Sample) -> dict[str, Tensor]:
         inputs, truth, local = batch.inputs, batch.truth, self.design.local_frames
         painted, scored = self.network(inputs, local).frames, inputs.holes & ~batch.hidden
-        result = painted.where(scored[:, :, None], truth)
+        result, before = (clip.where(scored[:, :, None], truth) for clip in (painted, inputs.frames))
         terms = {
             "hole": lambda: losses.l1(painted, truth, scored),
             "valid": lambda: losses.l1(painted, truth, ~inputs.holes),
             "log_error": lambda: losses.log_error(result, truth, scored),
-            "detail": lambda: losses.lost_detail(result, inputs.frames.where(scored[:, :, None], truth), truth, scored),
+            "local_error": lambda: losses.local_error(result, truth, scored),
+            "change": lambda: losses.change(result, before, truth, scored),
+            "detail": lambda: losses.lost_detail(result, before, truth, scored),
             "flicker": lambda: losses.flicker(result[:, :local], truth[:, :local], scored[:, :local]),
         }
         weights = self.weights.model_dump()

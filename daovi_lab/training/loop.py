@@ -39,7 +39,7 @@ def fit(
         parameters, settings.learning_rate, settings.betas
     )
     step, seconds = run.restore(task, optimiser)
-    shared = DistributedDataParallel(task, find_unused_parameters=True) if team.size > 1 else task
+    shared = DistributedDataParallel(task) if team.size > 1 else task
     batches = training_batches(Samples(examples, task.draw, settings.seed), settings, team, step)
     saved_at = seconds
 

@@ -21,6 +21,7 @@ class Data(Checked):
 
     clips: Path | None = None  # None: generated scenes
     panoramas: Path | None = None  # pictures for those scenes, in place of the shipped ones
+    clean: float = Field(default=0.5, ge=0, le=1)  # the share of them without noise or compression
     examples: int = Field(default=256, ge=1, le=1_000_000)
     validation_examples: int = Field(default=16, ge=1, le=10_000)
     frames: int = Field(default=32, ge=2, le=200)
@@ -43,6 +44,8 @@ class Loss(Checked):
     valid: float = Field(default=1, ge=0)
     adversarial: float = Field(default=0.01, ge=0)
     log_error: float = Field(default=0, ge=0)
+    local_error: float = Field(default=0, ge=0)
+    change: float = Field(default=0, ge=0)
     detail: float = Field(default=0, ge=0)
     flicker: float = Field(default=0, ge=0)
 
@@ -106,9 +109,18 @@ _MINI: dict[str, Any] = _QUICK | {
 }
 _BLEND = _QUICK | {
     "optimiser": "muon",
-    "loss": {"hole": 0, "valid": 0, "adversarial": 0, "log_error": 1, "detail": 4, "flicker": 0.2},
+    "loss": {
+        "hole": 0,
+        "valid": 0,
+        "adversarial": 0,
+        "log_error": 0.5,
+        "local_error": 0.5,
+        "change": 0.2,
+        "detail": 4,
+        "flicker": 0.2,
+    },
 }
-_COMPLETION = _QUICK | {"data": {"examples": 160}, "steps": 3000, "batch": 8, "learning_rate": 1e-3}
+_COMPLETION = _QUICK | {"data": {"examples": 160, "clean": 0}, "steps": 3000, "batch": 8, "learning_rate": 1e-3}
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "data": {"examples": 840, "validation_examples": 20, "frames": 50, "width": 304, "shapes": 5},
@@ -116,7 +128,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "paper-mini": _MINI,
     "small": _BLEND
-    | {"model": ARCHITECTURES["small"].model_dump(), "steps": 7000, "batch": 2, "learning_rate": 2.5e-3},
+    | {"model": ARCHITECTURES["small"].model_dump(), "steps": 3000, "batch": 2, "learning_rate": 2.5e-3},
     "tiny": _BLEND
     | {
         "model": ARCHITECTURES["tiny"].model_dump(),

@@ -14,7 +14,7 @@ from daovi_lab.inpainting import pipeline, windows
 from daovi_lab.inpainting.method import Method
 from daovi_lab.settings import Settings
 
-METHODS = ["propagate", "gfcip", "telea"]
+METHODS = ["daovi", "propagate", "gfcip", "telea"]
 
 
 def disc(frames, degrees=15, longitude=180, latitude=0):
@@ -23,10 +23,10 @@ def disc(frames, degrees=15, longitude=180, latitude=0):
 
 def test_each_method_beats_the_one_before_on_a_scene(walk):
     truth, holes = media.to_frames(walk.clean), walk.holes.numpy()
-    best, paper, plain = (
+    learned, best, paper, plain = (
         hole_psnr(dl.inpaint(walk.frames, holes, grow=0, method=m).after, truth, holes) for m in METHODS
     )
-    assert best > 28
+    assert learned > best > 28
     assert best > paper + 1 > plain + 3
 
 
@@ -69,10 +69,11 @@ def test_no_sky_reaches_the_floor(method):
     assert np.ptp(result.after[result.holes].astype(int), axis=-1).max() <= 3
 
 
-def test_large_frames_get_their_own_fine_detail():
+@pytest.mark.parametrize("method", ["daovi", "propagate"])
+def test_large_frames_get_their_own_fine_detail(method):
     frames = pan(8, 1024, step=16)
     hole = disc(frames, 12, 180, 20)
-    result = dl.inpaint(frames, hole, grow=0)
+    result = dl.inpaint(frames, hole, grow=0, method=method)
     at_working_size = np.stack(
         [cv2.resize(cv2.resize(f, (512, 256), interpolation=cv2.INTER_AREA), (1024, 512)) for f in frames]
     )
@@ -84,7 +85,7 @@ def test_large_frames_get_their_own_fine_detail():
 def test_any_size_comes_out_as_it_went_in(size):
     frames = np.stack([cv2.resize(frame, size[::-1], interpolation=cv2.INTER_AREA) for frame in pan(5, 640, step=12)])
     hole = disc(frames)
-    ours, plain = (dl.inpaint(frames, hole, grow=0, method=method).after for method in ("propagate", "telea"))
+    ours, plain = (dl.inpaint(frames, hole, grow=0, method=method).after for method in ("daovi", "telea"))
     np.testing.assert_array_equal(ours[:, ~hole], frames[:, ~hole])
     assert hole_psnr(ours, frames, hole) > hole_psnr(plain, frames, hole)
 
@@ -139,7 +140,7 @@ def test_windows_finish_every_item_once_and_with_its_context(count, reach, core)
     assert finished == list(range(count))
 
 
-@pytest.mark.parametrize("method", ["propagate", "gfcip"])
+@pytest.mark.parametrize("method", ["daovi", "propagate", "gfcip"])
 @pytest.mark.parametrize("count", [1, 2, 7, 8, 9, 21])
 def test_every_length_comes_out_whole(monkeypatch, method, count):
     monkeypatch.setattr(windows, "MAX_REACH", 2)

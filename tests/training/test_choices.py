@@ -68,7 +68,7 @@ def lay_out(root, folders):
         (["train/000", "train/001"], ["val/000"], ["test/000", "__MACOSX/train/000"]),
         (["ODV360/training/HR/0"], ["ODV360/validation/HR/0"], ["ODV360/training/LR_BIx4/0", "ODV360/testing/LR/0"]),
         (["train_x4/LR/0"], ["val_x4/LR/0"], []),
-        (["b", "c/d"], ["a"], []),
+        (["b", "c/d", "test_drive"], ["a"], []),
     ],
 )
 def test_clips_are_found_as_users_unpack_them(tmp_path, train, validation, unused):

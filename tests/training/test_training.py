@@ -18,6 +18,7 @@ from daovi_lab import masks, nets, training
 from daovi_lab.nets import checkpoints
 from daovi_lab.training import losses
 from daovi_lab.training.inpainting import ClipSampler
+from daovi_lab.training.muon import orthogonalise
 
 DATA = {"data.examples": 3, "data.validation_examples": 1, "data.frames": 8, "data.width": 64}
 
@@ -91,7 +92,14 @@ def test_losses_weigh_a_pixel_by_its_area_and_charge_for_blur():
     assert losses.lost_detail(0.6 * truth, truth, truth, everywhere) == pytest.approx(0.4**2, abs=0.001)
     assert losses.lost_detail(0.6 * truth, 0.5 * truth, truth, everywhere) == 0
     assert losses.flicker(wrong, truth, everywhere) < 1e-4 < losses.flicker(truth.flip(1), truth, everywhere)
-    assert losses.log_error(wrong, truth, ~everywhere) == 0
+    assert losses.log_error(wrong, truth, ~everywhere) == losses.local_error(wrong, truth, ~everywhere) == 0
+
+
+def test_local_losses_have_their_closed_forms():
+    truth, left = torch.zeros(1, 2, 3, 32, 64), torch.arange(64) < 32
+    everywhere, wrong = torch.ones(1, 2, 32, 64, dtype=torch.bool), truth + left * 3 / 255
+    assert losses.local_error(wrong, truth, everywhere) == pytest.approx(math.log(1 + 9) / 2)
+    assert losses.change(wrong / 3, wrong, truth, everywhere) == pytest.approx(math.log(1 + 4 / 10) / 2)
 
 
 def test_a_mirrored_sample_keeps_its_flow_and_offers_true(tmp_path, quick):
@@ -228,3 +236,12 @@ def test_adapting_that_does_not_help_is_undone(monkeypatch):
     frames = pan(8, 64)
     result = dl.inpaint(frames, nadir=40, adapt=0.5)
     assert "undone" in str(result.report) and np.array_equal(result.after, dl.inpaint(frames, nadir=40).after)
+
+
+@pytest.mark.parametrize("shape", [(8, 30), (30, 8)])
+def test_muons_step_is_near_the_polar_factor_of_the_gradient(shape):
+    matrix = torch.randn(shape)
+    u, _, vh = torch.linalg.svd(matrix, full_matrices=False)
+    inner = u.T @ orthogonalise(matrix) @ vh.T
+    assert 0.6 < inner.diag().min() <= inner.diag().max() < 1.25
+    assert (inner - inner.diag().diag()).abs().max() < 1e-3
