@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import motion, sphere
 from ..motion import Measured, Motion, Survey
-from ..nets import Inpainter, Inputs, feature_size
+from ..nets import Inpainter, Inputs, feature_size, in_holes
 from ..sphere import size_of
 from ..threads import parallel_map
 from .chain import stand_still
@@ -92,16 +92,16 @@ class Staged:
 
     def inputs(self, times: Sequence[int], choices: Sequence[Choices] = ()) -> Inputs:
         """The frames `times` as a batch of one clip. Their `choices` are made here unless given."""
+        holes, depth = self.shot.holes[list(times)], self.depth[list(times)]
         if self.design.blends:
             frames = [self.finished[t] for t in times]
             made = (make_offers(each, self.reach, self.tolerance) for each in choices or map(self.choices, times))
-            offers, cues = map(torch.stack, zip(*made, strict=True))
+            offers, cues = (in_holes(torch.cat(rows), holes) for rows in zip(*made, strict=True))
         else:
             frames = [self.patches[t].image for t in times]
             offers = cues = self.depth.new_zeros(len(times), *size_of(frames[0]), 0)
         unfilled = torch.stack([1 - self.patches[t].known for t in times])
         links = (torch.stack([self._link(t, t + step) for t in times]) for step in (1, -1))
-        holes, depth = self.shot.holes[list(times)], self.depth[list(times)]
         return Inputs(*(field[None] for field in (torch.stack(frames), holes, unfilled, *links, depth, offers, cues)))
 
     def _link(self, t: int, other: int) -> Tensor:

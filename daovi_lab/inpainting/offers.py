@@ -30,7 +30,7 @@ class Choices:
 
 
 def make_offers(choices: Choices, reach: int, epsilon: float) -> tuple[Tensor, Tensor]:
-    """The `nets.OFFERS` (H, W, 3 K) minus the finished frame, and the cues (H, W, Q). Both are 0 outside the hole."""
+    """For the hole's N pixels: the `nets.OFFERS` (N, 3 K) minus the finished frame, and the cues (N, Q)."""
     image, known, pixels = choices.finished, choices.patch.known, choices.traced[0].pixels
     size, sources = size_of(image), (*choices.traced, *choices.still)
 
@@ -71,11 +71,7 @@ def make_offers(choices: Choices, reach: int, epsilon: float) -> tuple[Tensor, T
         log_scale(spread(~inside[None]), 0.1),
         torch.stack([choices.patch.layers[0][1], 1 - at(known), sphere.length(rays[:, ::2])]),
     ]
-
-    def lay(values: Tensor) -> Tensor:
-        return image.new_zeros(math.prod(size), len(values)).index_copy_(0, pixels, (values * inside).T).view(*size, -1)
-
-    return lay(off.flatten(0, 1)), lay(torch.cat(cues))
+    return off.flatten(0, 1).T[inside], torch.cat(cues).T[inside]
 
 
 class _Spreader:

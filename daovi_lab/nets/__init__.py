@@ -9,7 +9,7 @@ from .completion import Completion, Guesses
 from .daovi import Daovi, Inpainter
 from .deformable import DeformableConv
 from .discriminator import Discriminator
-from .inputs import CUES, OFFERS, Inputs, Painted, feature_size
+from .inputs import CUES, OFFERS, Inputs, Painted, feature_size, in_holes
 from .layers import ACDConv, SphereConv
 from .odafp import ODAFP, DistortionGuidance, OffsetNetwork, Sampling
 from .transformer import VideoTransformer
@@ -44,6 +44,7 @@ __all__ = [
     "VideoTransformer",
     "build",
     "feature_size",
+    "in_holes",
     "load_completion",
     "load_inpainter",
     "load_network",

@@ -76,23 +76,22 @@ class BlendDecoder(nn.Module):
             nn.init.zeros_(parameter)
         self.at_pixel = nn.Sequential(nn.Linear(width + CUES, 2 * width), nn.LeakyReLU(LEAK), choose)
 
-    def forward(self, features: Tensor, early: Tensor, inputs: Inputs) -> Painted:
-        """From the features (B T, C, h, w), and the encoder's `early` ones at half size."""
+    def forward(self, features: Tensor, early: Tensor, cues: Tensor, inputs: Inputs) -> Painted:
+        """From the features (B T, C, h, w), the encoder's `early` ones at half size, and the holes' `cues` (N, Q)."""
         frames, holes = inputs.frames.flatten(0, 1), inputs.holes
         features = enlarge(activate(self.at_quarter(features)), size_of(early), self.on_sphere)
         hidden = holes.flatten().nonzero()[:, 0]
         features = enlarge_at(activate(self.at_half(features + early)), size_of(frames), hidden, self.on_sphere)
 
-        def pick(field: Tensor) -> Tensor:
-            return field.reshape(holes.numel(), -1).index_select(0, hidden)
-
         def lay(values: Tensor) -> Tensor:
             field = values.new_zeros(values.shape[1], holes.numel()).index_copy_(1, hidden, values.T)
             return field.view(-1, len(frames), *size_of(frames)).transpose(0, 1)
 
-        logits = self.at_pixel(torch.cat([features, pick(inputs.cues)], 1))
+        logits = self.at_pixel(torch.cat([features, cues], 1))
         shares = shares_from(logits[:, :-2], 1, keep=2.0)
-        mixed = frames + lay((shares[..., None] * pick(inputs.offers).unflatten(1, (-1, 3))).sum(1))
+        mixed = frames + lay(
+            (shares[..., None] * inputs.offers.flatten(0, 3).index_select(0, hidden).unflatten(1, (-1, 3))).sum(1)
+        )
         # An edge whose place is in doubt is better drawn softly than sharply and wrong.
         fine, broad = lay(shares_from(logits[:, -2:, None], 2, keep=2.0)[..., 0]).split(1, 1)
         soft = sphere.soften(mixed)

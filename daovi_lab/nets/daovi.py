@@ -4,6 +4,7 @@ GFCIP has no weights, and runs before this: see `inpainting.network`.
 """
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import sphere
@@ -11,8 +12,7 @@ from ..sphere import size_of
 from .architecture import Architecture
 from .codec import BlendDecoder, Encoder, RgbDecoder
 from .completion import Completion
-from .inputs import CUES, Inputs, Painted, standardised
-from .layers import join
+from .inputs import CUES, Inputs, Painted, in_holes
 from .odafp import ODAFP
 from .transformer import VideoTransformer
 
@@ -40,9 +40,11 @@ class Daovi(Inpainter):
     def forward(self, inputs: Inputs, local: int | None = None) -> Painted:
         """Fill the clips. If only the first `local` frames are consecutive, the rest serve as references."""
         clips, masks = inputs.holes.shape[:2], torch.stack([inputs.holes.float(), inputs.unfilled], 2)
-        inputs = inputs._replace(cues=standardised(inputs.cues, inputs.holes))
-        pictures = (2 * inputs.frames - 1, masks, inputs.cues.movedim(-1, 2))
-        features, early = self.encoder(join(*(part.flatten(0, 1) for part in pictures)))
+        # Cues with about zero mean and unit spread are learned from sooner.
+        cues = 3 * inputs.cues[inputs.holes] - 1.2
+        pictures = in_holes(F.pad(cues, (5, 0)), inputs.holes)
+        pictures[..., :5] = torch.cat([2 * inputs.frames - 1, masks], 2).movedim(2, -1)
+        features, early = self.encoder(pictures.flatten(0, 1).permute(0, 3, 1, 2))
         features, masks = features.unflatten(0, clips), sphere.resize(masks, size_of(features))
 
         if self.odafp:
@@ -55,5 +57,5 @@ class Daovi(Inpainter):
             features = self.transformer(features, masks[:, : None if self.training else local, 0].amax(1))
 
         if self.design.blends:
-            return self.decoder(features.flatten(0, 1), early, inputs)
+            return self.decoder(features.flatten(0, 1), early, cues, inputs)
         return Painted(self.decoder(features.flatten(0, 1), size_of(inputs.frames)).unflatten(0, clips))

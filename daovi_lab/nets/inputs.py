@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from ..sphere import Size
@@ -16,9 +15,10 @@ def feature_size(size: Size) -> Size:
     return -(-size[0] // 4), -(-size[1] // 4)
 
 
-def standardised(cues: Tensor, holes: Tensor) -> Tensor:
-    """Cues (..., Q) with about zero mean and unit spread in the `holes` (...), which a network learns from sooner."""
-    return torch.add(-1.2 * holes[..., None], cues, alpha=3)
+def in_holes(rows: Tensor, holes: Tensor) -> Tensor:
+    """Values (N, C) for the N pixels of `holes` (...), laid out as (..., C) with zeros elsewhere."""
+    field = rows.new_zeros(holes.numel(), rows.shape[1]).index_copy_(0, holes.flatten().nonzero()[:, 0], rows)
+    return field.view(*holes.shape, rows.shape[1])
 
 
 class Inputs(NamedTuple):
