@@ -50,8 +50,8 @@ def test_the_euclidean_threshold_grows_with_the_flow(there, back, passes):
 def test_solving_evidence_agrees_with_linalg():
     slopes, changes = torch.randn(40, 5, 3), torch.randn(40, 5, 1)
     matrix, right = slopes.mT @ slopes, slopes.mT @ changes
-    packed = torch.cat([matrix[:, [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]], right[..., 0]], 1).T
-    expected = torch.linalg.solve(matrix + 0.1 * torch.eye(3), right)[..., 0].T
+    packed = torch.cat([matrix[:, [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]], right[..., 0]], 1).T[:, None]
+    expected = torch.linalg.solve(matrix + 0.1 * torch.eye(3), right)[..., 0].T[:, None]
     torch.testing.assert_close(evidence.solve(evidence.with_prior(packed, 0.1)), expected, atol=1e-3, rtol=1e-3)
 
 
