@@ -122,7 +122,9 @@ def training(folder: Path, options: argparse.Namespace) -> None:
     """A step of each preset, beside one of `tiny`. The time is the log's, so start-up and preparation are left out."""
     unit = 0.0
     for preset, steps in (("tiny", 20), ("small", 10), ("paper-mini", 10), ("paper", 1)):
-        changes = ("data.examples=2", "data.validation_examples=1", "data.frames=16", "save_every=1e9")
+        changes: tuple[str, ...] = ("data.examples=2", "data.validation_examples=1", "data.frames=16", "save_every=1e9")
+        if preset == "paper" and options.device == "cpu":  # a whole batch takes minutes, one clip after another
+            changes += ("batch=1",)
         words = ("--preset", preset, "--steps", steps, "--device", options.device)
         _, peak = command("train", "-o", folder / preset, *words, *(f"--set={change}" for change in changes))
         log = map(json.loads, (folder / preset / "log.jsonl").read_text().splitlines())
