@@ -13,7 +13,7 @@ from ..nets import ARCHITECTURES, Architecture
 from ..settings import Checked
 
 MAX_FILE_BYTES = 100_000
-_NOTHING = ("", "~", "none", "null")
+_NOTHING = ("~", "none", "null")
 
 
 class Data(Checked):
@@ -165,8 +165,8 @@ def parse_changes(typed: Iterable[str]) -> dict[str, Any]:
     """Each `name=value`. A value is `none`, a list in brackets, or text, which the settings convert by themselves."""
     changes: dict[str, Any] = {}
     for change in typed:
-        name, equals, text = (part.strip() for part in change.partition("="))
-        if not (name and equals):
+        name, _, text = (part.strip() for part in change.partition("="))
+        if not (name and text):
             raise InputError(f"a change of setting should be NAME=VALUE, not {change!r}")
         if text.startswith("[") and text.endswith("]"):
             changes[name] = [part.strip() for part in text[1:-1].split(",")]
@@ -179,6 +179,8 @@ class _Loader(yaml.BaseLoader):
     """Leaves every value as text, since YAML's own guesses make `1e-4` a word and a folder `010` a number."""
 
     def construct_scalar(self, node: Any) -> Any:
+        if not node.value:  # taken as none, a forgotten `clips:` would quietly train on generated scenes
+            raise yaml.YAMLError(f"line {node.start_mark.line + 1} has no value")
         return None if not node.style and node.value.lower() in _NOTHING else node.value
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:

@@ -36,6 +36,7 @@ def test_changes_go_over_the_file_and_the_file_over_the_preset(tmp_path):
         ("steps: many", "steps should be a valid integer"),
         ("steps: 1\nsteps: 2", "steps is set twice"),
         ("a: &a [1]\nb: *a", "aliases"),
+        ("data:\n  clips:", "line 2 has no value"),
         ("model: [", "not valid YAML"),
         ("model: 3", "model should be"),
         ("", "should hold lines"),
