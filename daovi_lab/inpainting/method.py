@@ -40,5 +40,6 @@ class Method:
     @property
     def epsilon(self) -> float:
         """A network keeps the threshold that it was trained with, unless the user gives one."""
-        trained = self.network and "epsilon" not in self.settings.model_fields_set
-        return self.network.design.epsilon if self.network and trained else self.settings.epsilon
+        if self.network and "epsilon" not in self.settings.model_fields_set:
+            return self.network.design.epsilon
+        return self.settings.epsilon

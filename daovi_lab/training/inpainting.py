@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .. import sphere
 from ..inpainting import Staged
-from ..nets import Discriminator, Inpainter, Inputs
+from ..nets import Discriminator, Inpainter, Inputs, in_holes
 from ..nets.checkpoints import fingerprint
 from . import losses
 from .examples import Material, Tensors
@@ -50,16 +50,11 @@ class ClipSampler:
                 return values.float() if values.is_floating_point() else values
 
             fields = {name: read(name) for name in (*Inputs._fields, "truth", "hidden")}
-        sparse = {name: fields.pop(name) for name in _SPARSE}
-        places = torch.arange(fields["holes"].numel()).view_as(fields["holes"])
-        rows = places[fields["holes"]]
+        fields |= {name: in_holes(fields[name], fields["holes"]) for name in _SPARSE}
         if random.random() < 0.5:
-            fields, rows = {name: field.flip(-1) for name, field in fields.items()}, places.flip(-1).flatten()[rows]
+            fields = {name: field.flip(-2 if name in _SPARSE else -1) for name, field in fields.items()}
             fields["to_next"][:, 0] *= -1
             fields["to_previous"][:, 0] *= -1
-        for name, values in sparse.items():
-            dense = values.new_zeros(places.numel(), values.shape[1]).index_copy_(0, rows, values)
-            fields[name] = dense.view(*places.shape, values.shape[1])
         truth, hidden = fields.pop("truth") / 255, fields.pop("hidden")
         return Sample(Inputs(**fields), truth, hidden)
 
