@@ -30,7 +30,9 @@ def inpaint(
     output: Annotated[
         Path, Option("--output", "-o", metavar="PATH", help="A video, a photo or, with no suffix, a folder of PNGs.")
     ],
-    mask: Annotated[Path | None, _setting("PATH", "An image, a folder or a video. White is the hole.")] = None,
+    mask: Annotated[
+        Path | None, _setting("PATH", "A recipe (.json), or an image, folder or video in which white is the hole.")
+    ] = None,
     nadir: Annotated[float | None, _setting("DEGREES", "Remove a cap of this radius under the camera.")] = None,
     grow: Annotated[float | None, _setting("DEGREES", "Widen the mask. Default: 1°, or 2.5 pixels if more.")] = None,
     method: Annotated[

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from . import media, scenes, show, sphere
 from .errors import InputError
 from .jobs import inpaint
+from .masks import write_masks
 
 FRAMES, WIDTH = 48, 640
 RATE = 30  # frames a second
@@ -30,9 +29,8 @@ def run_demo(folder: Path, *, overwrite: bool = False, progress: bool = False) -
     result = inpaint(film.frames, film.holes, grow=0.6, progress=progress)
     show.comparison_video(result, sheet, WIDTH)
     result.save(after, overwrite=overwrite)
-    white = np.repeat(film.holes.numpy()[..., None] * np.uint8(255), 3, -1)
-    for path, frames in ((before, result.before), (masks, white)):
-        media.write_footage(zip(frames, result.holes, strict=True), path, result.source)
+    media.write_footage(zip(result.before, result.holes, strict=True), before, result.source)
+    write_masks(film.holes.numpy(), masks, result.source)
 
     errors = (
         sphere.ws_psnr(clip, film.clean, where=film.holes).mean()

@@ -21,6 +21,7 @@ from .media import Footage, Frame, Hole
 from .settings import Settings
 
 Data = str | os.PathLike[str] | NDArray[Any] | Tensor
+Mask = Data | masks.Recipe | None
 MAX_BYTES_IN_MEMORY = 4_000_000_000
 
 
@@ -71,12 +72,13 @@ class Result:
         return f"<Result: {self.after.shape[2]}×{self.after.shape[1]}, {self.report}>"
 
 
-def inpaint(clip: Data, mask: Data | None = None, *, progress: bool = False, **settings: Any) -> Result:
+def inpaint(clip: Data, mask: Mask = None, *, progress: bool = False, **settings: Any) -> Result:
     """Remove what `mask` marks from a clip that fits in memory. `settings` are the fields of `Settings`.
 
-    A clip is a path, an array (T, H, W, 3) or a float tensor (T, 3, H, W). A mask is a path, or (H, W) or (T, H, W).
+    A clip is a path, an array (T, H, W, 3) or a float tensor (T, 3, H, W). A mask is a path, a `Recipe`,
+    or (H, W) or (T, H, W).
     """
-    chosen, footage, report = Settings.checked(**settings), _open(clip), Report()
+    chosen, footage, report = Settings.checked(**settings), open_clip(clip), Report()
     height, width = footage.size
     if 7 * footage.count * height * width > MAX_BYTES_IN_MEMORY:
         raise InputError(f"{footage.count} frames of {width}×{height} are too much to hold in memory: use inpaint_file")
@@ -89,7 +91,7 @@ def inpaint(clip: Data, mask: Data | None = None, *, progress: bool = False, **s
 def inpaint_file(
     clip: Data,
     output: str | os.PathLike[str],
-    mask: Data | None = None,
+    mask: Mask = None,
     *,
     overwrite: bool = False,
     progress: bool = False,
@@ -98,7 +100,7 @@ def inpaint_file(
     """`inpaint` a clip of any length into a video, a photo or, if `output` has no suffix, a folder of PNG frames."""
     chosen, path, report = Settings.checked(**settings), _path(output), Report()
     media.check_output(path, _files(clip, mask, chosen.depth), overwrite=overwrite)
-    footage = _open(clip)
+    footage = open_clip(clip)
     with _running(footage, footage.read(), mask, chosen, report, progress) as finished:
         report.dropped = media.write_footage(finished, path, footage)
     return report
@@ -108,28 +110,35 @@ def _path(given: str | os.PathLike[str]) -> Path:
     return Path(given).expanduser()
 
 
-def _files(*given: Data | None) -> list[Path]:
+def _files(*given: Mask) -> list[Path]:
     return [_path(data) for data in given if isinstance(data, str | os.PathLike)]
 
 
-def _open(clip: Data) -> Footage:
+def open_clip(clip: Data) -> Footage:
+    """The footage of a path, an array or a tensor."""
     return media.open_footage(_path(clip)) if isinstance(clip, str | os.PathLike) else media.from_array(clip)
+
+
+def open_holes(footage: Footage, mask: Mask, nadir: float | None = None, grow: float | None = None) -> Iterator[Hole]:
+    """`masks.holes_of`, for a mask in any form that a user gives."""
+    if isinstance(mask, str | os.PathLike):
+        return masks.holes_of(footage, _path(mask), nadir, grow)
+    if mask is None or isinstance(mask, masks.Recipe):
+        return masks.holes_of(footage, mask, nadir, grow)
+    return masks.holes_of(footage, np.asarray(mask.detach().cpu() if isinstance(mask, Tensor) else mask), nadir, grow)
 
 
 @contextmanager
 def _running(
-    footage: Footage, frames: Iterator[Frame], mask: Data | None, settings: Settings, report: Report, progress: bool
+    footage: Footage, frames: Iterator[Frame], mask: Mask, settings: Settings, report: Report, progress: bool
 ) -> Iterator[Iterator[tuple[Frame, Hole]]]:
     """The stream of finished frames and their holes, which adds to `report` as it is read."""
-    if isinstance(mask, Tensor):
-        mask = mask.detach().cpu().numpy()
-    drawn = _path(mask) if isinstance(mask, str | os.PathLike) else None if mask is None else np.asarray(mask)
-    holes = masks.holes_of(footage, drawn, settings.nadir, settings.grow)
+    holes = open_holes(footage, mask, settings.nadir, settings.grow)
     method = Method.load(settings, footage)
     if settings.adapt:
         from .training.adapt import adapt  # most jobs do without the training code, which is slow to import
 
-        again = zip(footage.read(), masks.holes_of(footage, drawn, settings.nadir, settings.grow), strict=True)
+        again = zip(footage.read(), open_holes(footage, mask, settings.nadir, settings.grow), strict=True)
         adapted = adapt(method, footage, again, settings.adapt)
         method, report.adapted = replace(method, network=adapted.network), adapted.gain
 

@@ -1,7 +1,24 @@
 """Where the holes are. True, or white, is the hole."""
 
+from .drifting import random_masks
 from .holes import coverage, holes_of
-from .pictures import fit
-from .shapes import random_masks
+from .pictures import fit, write_masks
+from .recipe import RandomShapes, Recipe
+from .regions import Keyframe, Region
+from .shapes import Box, Cap, Polygon, Stroke
 
-__all__ = ["coverage", "fit", "holes_of", "random_masks"]
+__all__ = [
+    "Box",
+    "Cap",
+    "Keyframe",
+    "Polygon",
+    "RandomShapes",
+    "Recipe",
+    "Region",
+    "Stroke",
+    "coverage",
+    "fit",
+    "holes_of",
+    "random_masks",
+    "write_masks",
+]

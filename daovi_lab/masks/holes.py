@@ -13,8 +13,9 @@ from .. import sphere
 from ..errors import InputError
 from ..media import Footage, Hole, open_footage
 from .pictures import fit, hole_in
+from .recipe import Recipe
 
-Mask = Path | NDArray[Any]
+Mask = Path | NDArray[Any] | Recipe
 
 DEFAULT_GROWTH = 1.0  # degrees
 DEFAULT_GROWTH_IN_ROWS = 2.5  # on small frames a degree is less than a mask's usual error
@@ -24,7 +25,10 @@ _LOSSY_SUFFIXES = {".jpg", ".jpeg", ".webp"}
 
 
 def holes_of(footage: Footage, mask: Mask | None, nadir: float | None, grow: float | None) -> Iterator[Hole]:
-    """The hole (H, W) of each frame: the mask grown by `grow` degrees, and a cap of radius `nadir`."""
+    """The hole (H, W) of each frame: the mask grown by `grow` degrees, and a cap of radius `nadir`.
+
+    A recipe has a growth of its own, which `grow` replaces.
+    """
     if mask is None and not nadir:
         raise InputError("nothing to remove: give --mask, --nadir or both")
     size = footage.size
@@ -34,12 +38,19 @@ def holes_of(footage: Footage, mask: Mask | None, nadir: float | None, grow: flo
             raise InputError(f"a nadir cap of {nadir:g}° covers no pixel of a {size[1]}×{size[0]} frame")
         return repeat(floor, footage.count)
 
-    degrees = max(DEFAULT_GROWTH, DEFAULT_GROWTH_IN_ROWS * 180 / size[0]) if grow is None else grow
     name = mask if isinstance(mask, Path) else "the mask"
+    if isinstance(mask, Path) and mask.suffix.lower() == ".json" and not mask.is_dir():
+        mask = Recipe.load(mask)
+    if isinstance(mask, Recipe):
+        recipe = mask if grow is None else mask.model_copy(update={"grow": grow})
+        nothing = f"{name} marks no pixel of this clip ({size[1]}×{size[0]}, frames 0 to {footage.count - 1})"
+        return (hole | floor for hole in _not_empty(recipe.holes(size, range(footage.count)), nothing))
+
+    degrees = max(DEFAULT_GROWTH, DEFAULT_GROWTH_IN_ROWS * 180 / size[0]) if grow is None else grow
     drawn, count = _from_file(mask) if isinstance(mask, Path) else _from_array(mask)
     if count not in (None, footage.count):
         raise InputError(f"{name} has {count} masks for {footage.count} frames: give one a frame, or a single image")
-    drawn = _not_empty(_not_inverted(drawn, name), name)
+    drawn = _not_empty(_not_inverted(drawn, name), f"{name} is all black: white marks what to remove")
     holes = (sphere.grow(torch.from_numpy(fit(hole, size).copy()), degrees).numpy() | floor for hole in drawn)
     if count is None:
         (still,) = holes
@@ -77,10 +88,10 @@ def _not_inverted(holes: Iterator[Hole], name: object) -> Iterator[Hole]:
     return chain(first, holes)
 
 
-def _not_empty(holes: Iterator[Hole], name: object) -> Iterator[Hole]:
+def _not_empty(holes: Iterator[Hole], complaint: str) -> Iterator[Hole]:
     marked = False
     for hole in holes:
         marked = marked or bool(hole.any())
         yield hole
     if not marked:
-        raise InputError(f"{name} is all black: white marks what to remove")
+        raise InputError(complaint)

@@ -1,9 +1,12 @@
-"""Read the hole in a picture of a mask, however it was saved."""
+"""Masks as pictures: read however they were saved, and written as PNG."""
+
+from collections.abc import Iterable
+from pathlib import Path
 
 import cv2
 import numpy as np
 
-from ..media import Frame, Hole, to_eight_bits
+from ..media import Footage, Frame, Hole, to_eight_bits, write_footage
 from ..sphere import Size
 
 DARK = 32  # levels up to here are labels if nothing is brighter, and noise otherwise
@@ -24,6 +27,11 @@ def hole_in(picture: Frame, *, lossy: bool) -> Hole:
     if lossy:
         return level > max(peak // 2, DARK)
     return level > (DARK if peak > DARK else 0)
+
+
+def write_masks(holes: Iterable[Hole], folder: Path, like: Footage) -> None:
+    """Write the hole of each frame of `like` in white on black, to a folder that `check_output` has passed."""
+    write_footage(((cv2.cvtColor(hole * np.uint8(255), cv2.COLOR_GRAY2RGB), hole) for hole in holes), folder, like)
 
 
 def fit(hole: Hole, size: Size) -> Hole:

@@ -1,50 +1,122 @@
-"""Random masks: several shapes, each moving over the sphere on its own."""
+"""The shapes of a mask recipe. Places are [longitude, latitude], and every size is an angle, all in degrees."""
 
 import math
-from random import Random
+from typing import Annotated, Any, Literal
 
-import torch
-from torch import Tensor
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from .. import sphere
-from ..sphere import Size
+from ..settings import Checked
+from .raster import Floats, axes, direction
 
-
-def random_masks(
-    frames: int,
-    size: Size,
-    seed: int,
-    count: int = 5,
-    radius: tuple[float, float] = (10, 30),
-    speed: tuple[float, float] = (0.3, 3.5),
-    still: float = 0.2,
-) -> Tensor:
-    """The holes (T, H, W) of `count` shapes, anywhere on the sphere.
-
-    `radius` is a range of degrees and `speed` of degrees a frame. Each shape stands still with chance `still`.
-    """
-    random, holes = Random(f"masks {seed}"), torch.zeros(frames, *size, dtype=torch.bool)
-    directions = sphere.pixel_directions(size).flatten(0, 1)
-    for _ in range(count):
-        outline = _outline(random, math.radians(random.uniform(*radius)))
-        pace = 0.0 if random.random() < still else random.uniform(*speed)
-        latitude = math.degrees(math.asin(random.uniform(-1, 1)))
-        pose = sphere.rotation_matrix(random.uniform(0, 360), latitude, random.uniform(0, 360))
-        step = sphere.rotation_matrix(yaw=pace, roll=pace * random.gauss(0, 0.7))  # forward, along a curve
-        for hole in holes:
-            near = (directions @ pose[:, 2] > outline.max().cos()).nonzero()[:, 0]
-            x, y, z = (directions[near] @ pose).T
-            bearing = (torch.atan2(y, x) / math.tau * len(outline)).long()
-            hole.view(-1)[near[z > outline[bearing].cos()]] = True
-            pose = pose @ step
-    return holes
+DABS_PER_RADIUS = 8  # the edge of a stroke then ripples by under 1/500 of its radius
 
 
-def _outline(random: Random, radius: float) -> Tensor:
-    """How far a shape reaches from its centre at each of 360 bearings, in radians: a lumpy ellipse."""
-    bearing = torch.arange(360.0).deg2rad()
-    stretch, turn, roughness = random.uniform(1, 1.7), random.uniform(0, math.pi), random.uniform(0, 0.35)
-    reach = radius / torch.hypot((bearing + turn).cos() / stretch, (bearing + turn).sin() * stretch)
-    for lobes in range(3, 8):
-        reach = reach * (1 + random.gauss(0, roughness / lobes) * (lobes * bearing + random.uniform(0, math.tau)).cos())
-    return reach.clamp(0, math.pi)
+def _not_true_or_false(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"should be a number, not {str(value).lower()}")
+    return value
+
+
+def _a_place(place: tuple[float, ...]) -> tuple[float, ...]:
+    if len(place) != 2 or abs(place[0]) > 360 or abs(place[1]) > 90:
+        raise ValueError(f"should be [longitude, latitude], within ±360 and ±90, not {list(place[:4])}")
+    return place
+
+
+def arcs(points: Floats) -> Floats:
+    """The angles (N - 1,) from each of the directions (N, 3) to the next."""
+    return 2 * np.arcsin(np.minimum(np.linalg.norm(np.diff(points, axis=0), axis=1) / 2, 1))
+
+
+def check_joined(places: list[tuple[float, ...]], count: int) -> None:
+    """Refuse two places in a row that no one great circle joins. The list may end with a repeat of the first."""
+    if len(places) > 1 and (lengths := arcs(direction(places))).max() > math.pi - 1e-5:
+        first = int(lengths.argmax())
+        raise ValueError(f"[{first}] and [{(first + 1) % count}] are on opposite sides of the sphere: put one between")
+
+
+def _a_line(points: list[tuple[float, ...]]) -> list[tuple[float, ...]]:
+    check_joined(points, len(points))
+    return points
+
+
+def _a_ring(points: list[tuple[float, ...]]) -> list[tuple[float, ...]]:
+    check_joined([*points, points[0]], len(points))
+    return points
+
+
+Number = Annotated[float, BeforeValidator(_not_true_or_false)]
+Whole = Annotated[int, BeforeValidator(_not_true_or_false)]
+Place = Annotated[tuple[Number, ...], AfterValidator(_a_place)]
+Radius = Annotated[Number, Field(ge=0.05, le=90)]
+Side = Annotated[Number, Field(ge=0.05, le=170)]
+Turn = Annotated[Number, Field(ge=-360, le=360)]
+
+
+class Cap(Checked):
+    """A disc on the sphere."""
+
+    kind: Literal["cap"] = "cap"
+    centre: Place
+    radius: Radius
+    erase: bool = False
+
+    def directions(self) -> Floats:
+        return direction([self.centre])
+
+
+class Stroke(Checked):
+    """A round brush, drawn along the great circles from each point to the next."""
+
+    kind: Literal["stroke"] = "stroke"
+    points: Annotated[list[Place], Field(min_length=1), AfterValidator(_a_line)]
+    radius: Radius
+    erase: bool = False
+
+    def directions(self) -> Floats:
+        return direction(self.points)
+
+
+class Box(Checked):
+    """A rectangle in a view that looks at its centre, turned clockwise by `turn`."""
+
+    kind: Literal["box"] = "box"
+    centre: Place
+    width: Side
+    height: Side
+    turn: Turn = 0.0
+    erase: bool = False
+
+    def directions(self) -> Floats:
+        x, y = (math.tan(math.radians(side) / 2) for side in (self.width, self.height))
+        corners = np.array([[-x, -y, 1], [x, -y, 1], [x, y, 1], [-x, y, 1]]) / math.hypot(x, y, 1)
+        return corners @ axes(self.centre[0], self.centre[1], self.turn).T
+
+
+class Polygon(Checked):
+    """Corners joined by great circles."""
+
+    kind: Literal["polygon"] = "polygon"
+    points: Annotated[list[Place], Field(min_length=3, max_length=2000), AfterValidator(_a_ring)]
+    erase: bool = False
+
+    def directions(self) -> Floats:
+        return direction(self.points)
+
+
+Shape = Annotated[Cap | Stroke | Box | Polygon, Field(discriminator="kind")]
+
+
+def dab_counts(points: Floats, radius: float) -> Any:
+    """How many dabs (N - 1,) a brush of `radius` radians makes from each of the points (N, 3) to the next."""
+    return np.ceil(arcs(points) * (DABS_PER_RADIUS / radius)).astype(np.int64)
+
+
+def dabs(points: Floats, radius: float) -> Floats:
+    """The centres (M, 3) of the caps that make up a stroke through `points` (N, 3)."""
+    counts = dab_counts(points, radius)
+    arc = np.repeat(np.arange(len(counts)), counts)
+    share, angle = (np.arange(len(arc)) - (counts.cumsum() - counts)[arc]) / counts[arc], arcs(points)[arc]
+    between = np.sin((1 - share) * angle) * points[arc].T + np.sin(share * angle) * points[arc + 1].T
+    return np.concatenate([(between / np.sin(angle)).T, points[-1:]])

@@ -22,7 +22,7 @@ from .clips import Clip
 from .settings import Data
 from .team import Team
 
-REVISION = 1  # raise it when scenes, masks, motion or staging change, so that old caches are not read
+REVISION = 2  # raise it when scenes, masks, motion or staging change, so that old caches are not read
 STILL_SHAPES = 0.15
 _MEASURED = [field.name for field in fields(Measured)]
 

@@ -1,0 +1,174 @@
+"""A mask as shapes on the sphere, which gives its holes at any resolution. `docs/masks.md` has the file's format."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+import torch
+from pydantic import Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from .. import media, sphere
+from ..errors import InputError
+from ..media import Hole
+from ..settings import Checked
+from ..sphere import Size
+from . import drifting
+from .raster import paint_polygon
+from .regions import Keyframe, Region
+from .shapes import Box, Cap, Number, Polygon, Shape, Stroke, Whole, dab_counts
+
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 5_000_000
+MAX_SHAPES = 5_000
+MAX_DABS = 500_000  # a stroke of 1° that goes 170 times round the sphere
+
+_Radius = Annotated[Number, Field(ge=0.5, le=45)]
+_Speed = Annotated[Number, Field(ge=0, le=45)]
+
+
+class RandomShapes(Checked):
+    """The arguments of `random_masks`."""
+
+    seed: Annotated[Whole, Field(ge=0, lt=2**53)]
+    count: Annotated[Whole, Field(ge=1, le=50)] = drifting.COUNT
+    radius: tuple[_Radius, _Radius] = drifting.RADIUS
+    speed: tuple[_Speed, _Speed] = drifting.SPEED
+    still: Annotated[Number, Field(ge=0, le=1)] = drifting.STILL
+
+    def drifters(self) -> list[drifting.Drifter]:
+        return drifting.drifters(**self.model_dump())
+
+
+class Recipe(Checked):
+    """The hole is all the `regions` and the `random` shapes together, grown by `grow` degrees."""
+
+    version: Literal[1] = 1
+    grow: Annotated[Number, Field(ge=0, le=45)] = 0.0
+    regions: list[Region] = Field(default=[], max_length=200)
+    random: RandomShapes | None = None
+
+    @model_validator(mode="after")
+    def _can_be_drawn(self) -> Self:
+        for index, region in enumerate(self.regions):
+            if region.last is not None and region.last < region.first:
+                raise ValueError(f"regions[{index}].last should not be before its first frame, {region.first}")
+        shapes = [shape for region in self.regions for shape in region.shapes]
+        if len(shapes) > MAX_SHAPES:
+            raise ValueError(f"regions hold {len(shapes):,} shapes, above the limit of {MAX_SHAPES:,}")
+        strokes = (shape for shape in shapes if isinstance(shape, Stroke))
+        if sum(dab_counts(s.directions(), math.radians(s.radius)).sum() for s in strokes) > MAX_DABS:
+            raise ValueError("regions hold strokes that are too long for their radius: use a wider brush, or polygons")
+        return self
+
+    @classmethod
+    def of(cls, *shapes: Shape, keyframes: Iterable[Keyframe] = (), grow: float = 0.0) -> Self:
+        """A recipe of one region."""
+        return cls.parse({"grow": grow, "regions": [{"shapes": list(shapes), "keyframes": list(keyframes)}]})
+
+    @classmethod
+    def parse(cls, fields: Any, name: object = "the recipe") -> Self:
+        """The recipe that a file's JSON describes, or an `InputError` that names the field at fault."""
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            # A misspelt name is also a missing one, and the misspelling is the cause.
+            fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+            raise InputError(f"{name}: {_described(fault)}") from None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """The recipe in a JSON file."""
+        path = Path(path).expanduser()
+        if not path.is_file():
+            raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is too large for a recipe: the limit is {MAX_FILE_BYTES // 10**6} MB")
+        try:
+            fields = json.loads(path.read_bytes(), object_pairs_hook=_each_once)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} is not valid JSON: {error}") from None
+        if not isinstance(fields, dict) or "version" not in fields:
+            raise InputError(f'{path}: version is missing. A mask recipe begins {{"version": {FORMAT_VERSION},')
+        if isinstance(version := fields["version"], int) and version > FORMAT_VERSION:
+            raise InputError(f"{path}: version {version} is from a newer daovi-lab: upgrade to open it")
+        return cls.parse(fields, path)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the recipe as JSON."""
+        path = Path(path).expanduser()
+        if path.suffix.lower() != ".json" or path.is_dir():
+            raise InputError(f"cannot write a recipe to {path}: choose a file whose name ends in .json")
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists: choose another name, or pass overwrite=True")
+        text = json.dumps(self.model_dump(exclude_none=True), indent=1, ensure_ascii=False)
+        text = re.sub(r"\[\n\s*([-\d.e]+,)\n\s*([-\d.e]+)\n\s*\]", r"[\1 \2]", text)  # a place on one line
+        if len(data := f"{text}\n".encode()) > MAX_FILE_BYTES:
+            raise InputError(f"the recipe is too large to save: the limit is {MAX_FILE_BYTES // 10**6} MB")
+        with media.staged(path) as draft:
+            draft.write_bytes(data)
+
+    def holes(self, size: Size, frames: Iterable[int]) -> Iterator[Hole]:
+        """The hole (H, W) in each of the `frames`. Frames in which nothing moves share one array."""
+        fixed, changing = np.zeros(size, bool), []
+        for region in self.regions:
+            if region.keyframes or region.first or region.last is not None:
+                changing.append(region)
+            else:
+                fixed |= region.hole(size, 0)
+        drifters, last = self.random.drifters() if self.random else [], None
+        for frame in frames:
+            moments = [region.moment(frame) for region in changing]
+            if drifters or moments != last:
+                hole, last = fixed.copy(), moments
+                for region in changing:
+                    hole |= region.hole(size, frame)
+                for drifter in drifters:
+                    paint_polygon(hole, drifter.corners(frame))
+                hole = sphere.grow(torch.from_numpy(hole), self.grow).numpy()
+            yield hole
+
+    def masks(self, size: Size, frames: int) -> torch.Tensor:
+        """The holes (T, H, W) of a clip of so many `frames`."""
+        return torch.from_numpy(np.stack(list(self.holes(size, range(frames)))))
+
+
+def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields:
+            raise ValueError(f"{name[:40]!r} is set twice in one object")
+        fields[name] = value
+    return fields
+
+
+_PARTS: dict[object, type[Checked]] = {"regions": Region, "keyframes": Keyframe, "random": RandomShapes}
+_KINDS: dict[object, type[Checked]] = {"cap": Cap, "stroke": Stroke, "box": Box, "polygon": Polygon}
+
+
+def _described(fault: ErrorDetails) -> str:
+    """Pydantic's complaint, about a field named as in `regions[0].shapes[2].radius`."""
+    steps, kind, given = fault["loc"], fault["type"], f"{fault['input']!r:.60}"
+    path = [step for index, step in enumerate(steps) if steps[max(index - 2, 0) : index - 1] != ("shapes",)]
+    field = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.40}" for step in path).removeprefix(".")
+    if kind == "extra_forbidden":
+        owners = [(_PARTS | _KINDS)[step] for step in steps[:-1] if step in _PARTS | _KINDS]
+        known = list((owners[-1] if owners else Recipe).model_fields)
+        close = get_close_matches(str(steps[-1]).lower(), known, 1)
+        return f"{field} is unknown: " + (f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}")
+    if kind.startswith("union_tag"):
+        return f"{field}.kind should be one of {', '.join(map(str, _KINDS))}"
+    if kind == "missing":
+        return f"{field} is missing"
+    if kind == "value_error":
+        return f"{field} {fault['ctx']['error']}".strip()
+    if kind in ("model_type", "model_attributes_type", "tuple_type"):
+        return f"{field} should be {'a list in [ ]' if kind == 'tuple_type' else 'an object in { }'}, not {given}"
+    message = fault["msg"][fault["msg"].find("should") :].replace(" after validation", "").split(", unable")[0]
+    return f"{field} {message}" if ", not " in message else f"{field} {message}, not {given}"
