@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test test-extras lint lab benchmark install
+.PHONY: demo test test-extras lint lab book benchmark install
 
 demo: $(INSTALLED)
 	$(BIN)/daovi-lab demo --overwrite
@@ -28,10 +28,14 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 lab: $(INSTALLED)
-	$(BIN)/jupyter lab notebooks/00_quickstart.ipynb
+	$(BIN)/daovi-lab lab
+
+book: $(INSTALLED)
+	$(BIN)/daovi-lab book
 
 benchmark: $(INSTALLED)
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/course.py
 
 install: $(INSTALLED)
 

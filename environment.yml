@@ -5,13 +5,16 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
+  - anywidget>=0.9.18
   - ipywidgets>=8.1
   - jupyterlab>=4.2
+  - latex2mathml>=3.77
   - matplotlib-base>=3.9
+  - nbconvert>=7.16
   - numpy>=2.0
   - papermill>=2.6
   - pillow>=11.1
-  - plotly>=5.24
+  - plotly>=6
   - pydantic>=2.8
   - pyyaml>=6
   - safetensors>=0.5

@@ -8,6 +8,7 @@
 Names load when first used, so that `daovi-lab --help` need not wait for torch.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +16,38 @@ if TYPE_CHECKING:
     from .demo import demo_film
     from .errors import InputError
     from .jobs import Report, Result, inpaint, inpaint_file
+    from .masks import Recipe
+    from .show import Viewer
     from .training import train
+    from .widgets import Studio
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Report", "Result", "demo_film", "inpaint", "inpaint_file", "train"]
+__all__ = [
+    "InputError",
+    "Recipe",
+    "Report",
+    "Result",
+    "Studio",
+    "Viewer",
+    "demo_film",
+    "inpaint",
+    "inpaint_file",
+    "train",
+]
 
-_HOMES = {"InputError": "errors", "demo_film": "demo", "train": "training"}
-_PACKAGES = ("sphere", "media", "scenes", "nets", "motion", "masks", "inpainting", "training", "show")
+_HOMES = {
+    "InputError": "errors",
+    "Recipe": "masks",
+    "Studio": "widgets",
+    "Viewer": "show",
+    "demo_film": "demo",
+    "train": "training",
+}
+_PACKAGES = (
+    *("sphere", "media", "scenes", "nets", "motion", "masks", "inpainting", "training"),
+    *("show", "widgets", "course"),
+)
+_SHOW_THEMSELVES = {"jobs": "Result", "scenes.render": "Film", "media.footage": "Footage"}
 
 
 def __getattr__(name: str) -> Any:
@@ -29,10 +55,15 @@ def __getattr__(name: str) -> Any:
         return import_module(f".{name}", __name__)
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name not in ("InputError", "train"):
-        import_module(".show", __name__)  # teaches results to show themselves
     return getattr(import_module(f".{_HOMES.get(name, 'jobs')}", __name__), name)
 
 
 def __dir__() -> list[str]:
     return [*__all__, *_PACKAGES]
+
+
+if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
+    for _module, _name in _SHOW_THEMSELVES.items():
+        _shell.display_formatter.mimebundle_formatter.for_type_by_name(
+            f"{__name__}.{_module}", _name, lambda clip: __getattr__("Viewer")(clip)._repr_mimebundle_()
+        )

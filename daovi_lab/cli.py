@@ -18,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that exists.")]
+NoSolutions = Annotated[bool, Option("--no-solutions", help="Leave out the exercises' solutions, for a class.")]
 
 
 def _setting(metavar: str, text: str) -> Any:
@@ -94,6 +95,39 @@ def demo(
     from .demo import run_demo
 
     print(run_demo(output, overwrite=overwrite, progress=sys.stderr.isatty()))
+
+
+@app.command()
+def lab(
+    folder: Annotated[
+        Path | None, Argument(metavar="[FOLDER]", help="Your copy. Default: daovi-course, or a clone's notebooks.")
+    ] = None,
+    no_solutions: NoSolutions = False,
+    copy_only: Annotated[bool, Option("--copy-only", help="Do not start JupyterLab.")] = False,
+) -> None:
+    """Open the course in JupyterLab. Lessons that the folder lacks are copied into it; none is replaced."""
+    from .lab import copies
+
+    in_place = copies.IS_CLONE and not (no_solutions or copy_only)
+    folder = folder.expanduser() if folder else copies.SOURCE if in_place else copies.DEFAULT_FOLDER
+    added = copies.copy_course(folder, solutions=not no_solutions)
+    print(
+        f"The course is in {folder}: {len(added)} lessons copied, {len(copies.lessons()) - len(added)} left as they were."
+    )
+    if not copy_only:
+        copies.open_course(folder)
+
+
+@app.command()
+def book(
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where to write.")] = Path("book"),
+    no_solutions: NoSolutions = False,
+) -> None:
+    """Run every lesson and render the course as HTML. It takes about six minutes."""
+    from .lab.book import make_book
+
+    make_book(output.expanduser(), solutions=not no_solutions)
+    print(f"Open {output / 'index.html'}.")
 
 
 def main() -> None:

@@ -40,6 +40,13 @@ class Report:
         """The share of the holes that was taken from other frames. The rest is invented."""
         return 1 - self.invented_area / self.hole_area if self.hole_area else 1.0
 
+    def add(self, finished: Finished) -> None:
+        """Count one more frame."""
+        area = masks.coverage(finished.hole)
+        self.frames += 1
+        self.hole_area += area
+        self.invented_area += area * finished.invented
+
     def __str__(self) -> str:
         frames = f"{self.frames} frame{'s' * (self.frames != 1)}"
         text = f"{frames}; {self.seen:.0%} of the hole was seen in other frames, {1 - self.seen:.0%} invented"
@@ -143,10 +150,7 @@ def _running(
         method, report.adapted = replace(method, network=adapted.network), adapted.gain
 
     def counted(finished: Finished) -> tuple[Frame, Hole]:
-        area = masks.coverage(finished.hole)
-        report.frames += 1
-        report.hole_area += area
-        report.invented_area += area * finished.invented
+        report.add(finished)
         return finished.frame, finished.hole
 
     layout = "{percentage:3.0f}% {bar} {elapsed} so far, {remaining} to go"

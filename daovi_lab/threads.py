@@ -1,7 +1,10 @@
 """Spread independent jobs over the cores."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import ContextVar
+from threading import Event, Thread
 from typing import TypeVar
 
 import torch
@@ -10,21 +13,43 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 MAX_WORKERS = 8  # beyond this the interpreter lock is the limit, and each worker costs memory
 
+_unwanted: ContextVar[Event | None] = ContextVar("unwanted", default=None)
+
 
 def parallel_map(job: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
     """`[job(item) for item in items]` without gradients, one core to a job.
 
     The tensors of one frame are too small for torch to share an operation between cores with profit.
     """
-    cores = torch.get_num_threads()
+    cores, unwanted = torch.get_num_threads(), _unwanted.get()
 
-    def start_worker() -> None:
-        torch.get_num_threads()  # a thread's first call resets its count, so that must come first
-        torch.set_num_threads(1)
-        torch.set_grad_enabled(False)
+    def if_wanted(item: Item) -> Answer:
+        if unwanted and unwanted.is_set():
+            raise CancelledError
+        return job(item)
 
     try:
-        with ThreadPoolExecutor(min(cores, MAX_WORKERS), initializer=start_worker) as pool:
-            return list(pool.map(job, items))
+        with ThreadPoolExecutor(min(cores, MAX_WORKERS), initializer=_start_thread, initargs=(1,)) as pool:
+            return list(pool.map(if_wanted, items))
     finally:
         torch.set_num_threads(cores)
+
+
+def in_background(job: Callable[[], object]) -> Event:
+    """Start a job in a thread. Setting the event ends it at its next step in `parallel_map`."""
+    cores, unwanted = torch.get_num_threads(), Event()
+
+    def run() -> None:
+        _start_thread(cores)
+        _unwanted.set(unwanted)
+        with suppress(CancelledError):
+            job()
+
+    Thread(target=run, daemon=True).start()
+    return unwanted
+
+
+def _start_thread(cores: int) -> None:
+    torch.get_num_threads()  # a thread's first call resets its count, so that must come first
+    torch.set_num_threads(cores)
+    torch.set_grad_enabled(False)

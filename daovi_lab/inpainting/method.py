@@ -19,6 +19,7 @@ class Method:
     estimator: FlowEstimator
     network: nets.Inpainter | None
     depth: DepthSource | None  # None: from motion, if the network reads depth at all
+    draft_width: int | None = None  # a smaller working size, for a quick look
 
     @classmethod
     def load(cls, settings: Settings, footage: Footage) -> "Method":
@@ -35,7 +36,7 @@ class Method:
     @property
     def max_width(self) -> int:
         """Of the working size. `gfcip` has no sources to take fine detail from, so it works larger."""
-        return 1024 if self.settings.method == "gfcip" else 512
+        return self.draft_width or (1024 if self.settings.method == "gfcip" else 512)
 
     @property
     def epsilon(self) -> float:

@@ -1,6 +1,7 @@
 """From frames and holes to finished frames: blank → shrink → motion → propagate → fill → network → paste."""
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
@@ -39,10 +40,17 @@ class Finished:
     invented: float  # the share of the hole that no other frame could fill
 
 
-def fill_holes(frames: Iterable[tuple[Frame, Hole]], method: Method, progress: Progress) -> Iterator[Finished]:
-    """Fill the hole of every frame, reading only a window ahead."""
+def fill_holes(
+    frames: Iterable[tuple[Frame, Hole]],
+    method: Method,
+    progress: Progress = lambda _: None,
+    only: range = range(sys.maxsize),
+) -> Iterator[Finished]:
+    """Fill the hole of every frame, or of `only` some, reading no more than a window ahead."""
     slots = (_Slot(index, blank(frame, hole), hole, bool(hole.any())) for index, (frame, hole) in enumerate(frames))
-    return _telea(slots, progress) if method.settings.method == "telea" else _Propagator(method, progress).run(slots)
+    if method.settings.method == "telea":
+        return _telea(islice(slots, only.start, only.stop), progress)
+    return _Propagator(method, progress).run(slots, only)
 
 
 @dataclass
@@ -78,11 +86,14 @@ class _Propagator:
         self.method, self.settings, self.progress = method, method.settings, progress
         self.fill = SteadyFill()
 
-    def run(self, slots: Iterator[_Slot]) -> Iterator[Finished]:
+    def run(self, slots: Iterator[_Slot], only: range) -> Iterator[Finished]:
         first = next(slots)
         self.size = working_size((first.hole.shape[0], first.hole.shape[1]), self.method.max_width)
         self.plan = Plan.for_frames(first.frame.nbytes + first.hole.nbytes + WORKING_BYTES * math.prod(self.size))
         for window, due in windows(chain([first], slots), self.plan):
+            due = range(max(due.start, only.start - window[0].index), min(due.stop, only.stop - window[0].index))
+            if not due:
+                continue
             self._measure(window)
             cuts = [0, *(t + 1 for t, slot in enumerate(window[:-1]) if not slot.continues()), len(window)]
             for start, stop in pairwise(cuts):

@@ -1,7 +1,7 @@
 """Where the holes are. True, or white, is the hole."""
 
 from .drifting import random_masks
-from .holes import coverage, holes_of
+from .holes import coverage, holes_of, is_recipe
 from .pictures import fit, write_masks
 from .recipe import RandomShapes, Recipe
 from .regions import Keyframe, Region
@@ -19,6 +19,7 @@ __all__ = [
     "coverage",
     "fit",
     "holes_of",
+    "is_recipe",
     "random_masks",
     "write_masks",
 ]

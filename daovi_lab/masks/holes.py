@@ -39,7 +39,7 @@ def holes_of(footage: Footage, mask: Mask | None, nadir: float | None, grow: flo
         return repeat(floor, footage.count)
 
     name = mask if isinstance(mask, Path) else "the mask"
-    if isinstance(mask, Path) and mask.suffix.lower() == ".json" and not mask.is_dir():
+    if isinstance(mask, Path) and is_recipe(mask):
         mask = Recipe.load(mask)
     if isinstance(mask, Recipe):
         recipe = mask if grow is None else mask.model_copy(update={"grow": grow})
@@ -56,6 +56,11 @@ def holes_of(footage: Footage, mask: Mask | None, nadir: float | None, grow: flo
         (still,) = holes
         return repeat(still, footage.count)
     return holes
+
+
+def is_recipe(mask: object) -> bool:
+    """Whether a mask is a recipe, or the path of one."""
+    return isinstance(mask, Recipe) or (isinstance(mask, str | Path) and Path(mask).suffix.lower() == ".json")
 
 
 def coverage(hole: Hole) -> float:

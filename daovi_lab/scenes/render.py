@@ -92,13 +92,16 @@ def _outline(labels: Tensor) -> Tensor:
     return F.pad(across, (1, 0)) | F.pad(across, (0, 1)) | F.pad(down, (0, 0, 1, 0)) | F.pad(down, (0, 0, 0, 1))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Film:
-    """A generated clip, with what a perfect removal would give."""
+    """A generated clip, with what a perfect removal would give. In a notebook it shows itself."""
 
     frames: Tensor  # (T, 3, H, W) in 0 to 1
     clean: Tensor  # (T, 3, H, W)
     holes: Tensor  # (T, H, W)
+
+    def __repr__(self) -> str:
+        return f"<Film: {len(self.frames)} frames of {self.frames.shape[3]}×{self.frames.shape[2]}>"
 
 
 def film(scene: Scene, frames: int, width: int = 304, rate: float = 30.0) -> Film:

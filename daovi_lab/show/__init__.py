@@ -1,8 +1,22 @@
-"""Pictures of results. Importing this makes them show themselves in a notebook."""
+"""Pictures, tables and the 360° viewer. None of them needs a running kernel once it is shown."""
 
 from .compare import comparison, comparison_video
-from .notebook import register
+from .panels import Gallery, Table
+from .pictures import BLUE, GREEN, RED, YELLOW, Heat, as_globe, flow_colours, tinted
+from .viewer import Viewer
 
-__all__ = ["comparison", "comparison_video"]
-
-register()
+__all__ = [
+    "BLUE",
+    "GREEN",
+    "RED",
+    "YELLOW",
+    "Gallery",
+    "Heat",
+    "Table",
+    "Viewer",
+    "as_globe",
+    "comparison",
+    "comparison_video",
+    "flow_colours",
+    "tinted",
+]

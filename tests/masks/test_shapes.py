@@ -106,9 +106,10 @@ def test_keyframes_are_joined_by_a_great_circle_at_one_speed(start, bearing, len
 def test_a_region_is_upright_at_its_keyframes_and_does_not_jump_there():
     person = Box(centre=(0, -30), width=12, height=50)
     keyframes = [Keyframe(frame=0, centre=(0, -30)), Keyframe(frame=1000, centre=(120, -30))]
-    arrived = hole(Box(centre=(120, -30), width=12, height=50))
-    assert (hole(person, keyframes=keyframes, frame=5000) == arrived).all()
-    assert (hole(person, keyframes=keyframes, frame=999) != arrived).sum() < 0.05 * arrived.sum()
+    size = (720, 1440)
+    arrived = hole(Box(centre=(120, -30), width=12, height=50), size=size)
+    assert (hole(person, keyframes=keyframes, size=size, frame=5000) == arrived).all()
+    assert (hole(person, keyframes=keyframes, size=size, frame=999) != arrived).sum() < 0.05 * arrived.sum()
 
 
 def test_the_anchor_is_what_a_keyframe_places_and_scales_about():

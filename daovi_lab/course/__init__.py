@@ -1,0 +1,10 @@
+"""What the lessons need beside the package: their parameters, clips, plots and checks."""
+
+from . import plots
+from .clips import KnownFilm, by_latitude, known_film
+from .exercises import check
+from .monitor import Monitor
+from .parameters import start
+from .verdicts import claim, same
+
+__all__ = ["KnownFilm", "Monitor", "by_latitude", "check", "claim", "known_film", "plots", "same", "start"]

@@ -1,0 +1,36 @@
+"""Exercises that check themselves. `checks` has what each must do."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import InputError
+from . import checks
+from .verdicts import Verdict
+
+
+class _Unsolved(Exception):
+    pass
+
+
+def check(answer: Callable[..., Any]) -> Verdict:
+    """Try a reader's function, which is known by its name. Nothing that it does stops the notebook."""
+    name = getattr(answer, "__name__", None)
+    if name not in checks.JUDGES:
+        raise InputError(f"no exercise is called {name!r}: keep the function's name, and pass it without calling it")
+
+    def attempt(*arguments: Any) -> Any:
+        try:
+            result = answer(*arguments)
+        except Exception as error:
+            raise checks.Wrong(f"it raised {type(error).__name__}: {error}") from None
+        if result is None or result is ...:
+            raise _Unsolved
+        return result
+
+    try:
+        checks.JUDGES[name](attempt)
+    except _Unsolved:
+        return Verdict("○ Not yet", f"make {name} return an answer, and run this cell again.")
+    except checks.Wrong as fault:
+        return Verdict("✗ Not quite", f"{fault}.")
+    return Verdict("✓ Right", f"{name} passes every case.")

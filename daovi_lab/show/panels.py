@@ -1,0 +1,93 @@
+"""Pictures and tables as plain HTML, which follows the notebook's theme and is quick enough for a slider."""
+
+import math
+from collections.abc import Mapping
+from html import escape
+from typing import Any
+
+import torch
+
+from .pictures import Heat, Picture, address, as_frame, jpeg, png
+
+_FEW_PIXELS = 200  # a narrower picture shows its pixels as squares
+_BAR = "rgba(38, 140, 242, 0.35)"
+
+
+class Table:
+    """Rows of figures by name: `{row: {column: value}}`. With `bars`, a cell is filled as far as its share of that."""
+
+    def __init__(
+        self, rows: Mapping[Any, Mapping[str, Any]], corner: str = "", style: str = ".2f", bars: float | None = None
+    ) -> None:
+        self.rows, self.corner, self.style, self.bars = rows, corner, style, bars
+        self.columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+
+    def _text(self, value: Any) -> str:
+        if isinstance(value, str | int):
+            return str(value)
+        return "–" if math.isnan(value) else format(float(value), self.style)
+
+    def _cell(self, value: Any) -> str:
+        share = 0.0 if isinstance(value, str) or not self.bars else min(float(value) / self.bars, 1)
+        bar = f"; background: linear-gradient(90deg, {_BAR} {share:.1%}, transparent 0)" if share > 0 else ""
+        return f'<td style="text-align: right; min-width: 5em{bar}">{escape(self._text(value))}</td>'
+
+    def _repr_html_(self) -> str:
+        head = "".join(f'<th style="text-align: right">{escape(name)}</th>' for name in self.columns)
+        body = "".join(
+            f'<tr><th style="text-align: left">{escape(str(name))}</th>'
+            + "".join(self._cell(row.get(column, "")) for column in self.columns)
+            + "</tr>"
+            for name, row in self.rows.items()
+        )
+        return (
+            '<table style="font-variant-numeric: tabular-nums; font-size: 13px; margin: 0">'
+            f'<thead><tr><th style="text-align: left">{escape(self.corner)}</th>{head}</tr></thead>'
+            f"<tbody>{body}</tbody></table>"
+        )
+
+    def __repr__(self) -> str:
+        cells = ({column: self._text(value) for column, value in row.items()} for row in self.rows.values())
+        return "\n".join(f"{name}: {row}" for name, row in zip(self.rows, cells, strict=True))
+
+
+class Gallery:
+    """Pictures and tables under their titles, in rows of `columns`. The pictures of a row get one height."""
+
+    def __init__(self, items: Mapping[str, Picture | Table], columns: int | None = None) -> None:
+        self.items, self.columns = items, columns or len(items)
+
+    def _repr_html_(self) -> str:
+        cells = [_figure(str(title), item) for title, item in self.items.items()]
+        rows = ("".join(cells[first : first + self.columns]) for first in range(0, len(cells), self.columns))
+        return "".join(
+            f'<div style="display: flex; gap: 8px; margin: 4px 0 8px; max-width: 1100px">{row}</div>' for row in rows
+        )
+
+    def __repr__(self) -> str:
+        return f"<Gallery: {'; '.join(map(str, self.items))}>"
+
+
+def _figure(title: str, item: Picture | Table) -> str:
+    if isinstance(item, Table):
+        grow, content = 2.0, f'<div class="jp-RenderedHTMLCommon" style="padding: 0">{item._repr_html_()}</div>'
+    else:
+        frame = as_frame(item)
+        grow, coarse = frame.shape[1] / frame.shape[0], frame.shape[1] < _FEW_PIXELS
+        source = address(png(frame[..., ::-1]) if coarse else jpeg(frame, 93))
+        style = f"width: 100%; display: block; margin: 0; border-radius: 3px{'; image-rendering: pixelated' * coarse}"
+        content = f'<img src="{source}" alt="{escape(title)}" style="{style}">'
+        content += _scale(item) if isinstance(item, Heat) else ""
+    caption = f'<div style="font-size: 13px; line-height: 1.35; margin-top: 3px">{escape(title)}</div>'
+    return (
+        f'<div style="flex: {100 * grow:.0f} 1 0; min-width: 0; max-width: {380 * grow:.0f}px">{content}{caption}</div>'
+    )
+
+
+def _scale(heat: Heat) -> str:
+    ramp = address(png(Heat(torch.linspace(0, 1, 64)[None]).picture()[..., ::-1]))
+    return (
+        '<div style="display: flex; gap: 6px; align-items: center; font-size: 11px; line-height: 1.5">'
+        f'{heat.low:g}<img src="{ramp}" alt="" style="flex: 1; min-width: 0; height: 6px; margin: 0">'
+        f"{heat.high:g}{escape(heat.unit)}</div>"
+    )

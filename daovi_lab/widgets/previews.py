@@ -1,0 +1,53 @@
+"""What a recipe will come to: one frame filled, and how much of the hole the clip ever shows."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from ..inpainting.method import Method
+from ..inpainting.pipeline import Finished, fill_holes
+from ..inpainting.windows import MAX_REACH
+from ..jobs import Report
+from ..masks import Recipe
+from ..media import Footage
+from ..settings import Settings
+from ..show.pictures import shrunk
+from .reel import Reel
+
+DRAFT_WIDTH = 256
+# A pair of frames costs about the same at any small size, so a draft reaches further by skipping frames.
+DRAFT_NEIGHBOURS, DRAFT_STRIDE = 8, 4
+
+
+def _quick(reel: Reel) -> Method:
+    return replace(Method.load(Settings.checked(method="propagate"), reel.footage), draft_width=DRAFT_WIDTH)
+
+
+def draft(reel: Reel, recipe: Recipe, frame: int) -> Finished:
+    """One frame, filled by `propagate` from a few others, with their motion measured at a small size."""
+    count = reel.footage.count
+    stride = max(1, min(DRAFT_STRIDE, count // (DRAFT_NEIGHBOURS + 1)))
+    within_reach = range(max(frame % stride, frame - DRAFT_NEIGHBOURS * stride), count, stride)[
+        : 2 * DRAFT_NEIGHBOURS + 1
+    ]
+    times = sorted(sorted(within_reach, key=lambda t: abs(t - frame))[: DRAFT_NEIGHBOURS + 1])
+    frames, own = zip(map(reel.frame, times), recipe.holes(reel.size, times), strict=True), times.index(frame)
+    return next(fill_holes(frames, _quick(reel), only=range(own, own + 1)))
+
+
+def in_full(footage: Footage, recipe: Recipe, frame: int, settings: Settings) -> Finished:
+    """One frame at its own size, filled as a whole job would fill it, from the frames within reach."""
+    times = range(max(frame - MAX_REACH, 0), min(frame + MAX_REACH + 1, footage.count))
+    frames = zip(islice(footage.read(), times.start, times.stop), recipe.holes(footage.size, times), strict=True)
+    only = range(max(frame - times.start - 1, 0), frame - times.start + 2)  # the network reads both neighbours
+    return list(fill_holes(frames, Method.load(settings, footage), only=only))[min(frame, 1)]
+
+
+def survey(reel: Reel, recipe: Recipe) -> Iterator[Report]:
+    """The report of a small copy of the job, after each frame."""
+    times, report = range(reel.footage.count), Report()
+    small = (shrunk(reel.frame(t), DRAFT_WIDTH) for t in times)
+    size = shrunk(reel.frame(0), DRAFT_WIDTH).shape[:2]
+    for finished in fill_holes(zip(small, recipe.holes(size, times), strict=True), _quick(reel)):
+        report.add(finished)
+        yield report
