@@ -6,7 +6,7 @@ channels:
 dependencies:
   - python>=3.11
   - anywidget>=0.9.18
-  - ipywidgets>=8.1
+  - ipywidgets>=8.1.5
   - jupyterlab>=4.2
   - latex2mathml>=3.77
   - matplotlib-base>=3.9

@@ -111,9 +111,7 @@ def lab(
     in_place = copies.IS_CLONE and not (no_solutions or copy_only)
     folder = folder.expanduser() if folder else copies.SOURCE if in_place else copies.DEFAULT_FOLDER
     added = copies.copy_course(folder, solutions=not no_solutions)
-    print(
-        f"The course is in {folder}: {len(added)} lessons copied, {len(copies.lessons()) - len(added)} left as they were."
-    )
+    print(f"The course is in {folder}" + (f". Lessons copied there: {len(added)}." if added else ", as you left it."))
     if not copy_only:
         copies.open_course(folder)
 

@@ -67,7 +67,7 @@ def server(folder, command=("jupyterlab",)):
         with Path(home, "log").open("w+") as log:
             process = subprocess.Popen([sys.executable, "-m", *command], cwd=folder, env=environment, stderr=log)
             try:
-                while not (notes := [file for file in runtime.glob("jpserver-*-open.html")]):
+                while not (notes := list(runtime.glob("jpserver-*-open.html"))):
                     assert process.poll() is None, Path(log.name).read_text()
                     time.sleep(0.1)
                 yield json.loads(Path(str(notes[0]).replace("-open.html", ".json")).read_text())["url"], token

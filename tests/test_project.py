@@ -1,11 +1,8 @@
-"""The notebooks, the docs and the two ways to install."""
+"""The docs, and the two ways to install."""
 
-import base64
 import re
 import tomllib
 
-import nbformat
-import papermill
 import pytest
 import typer.main
 import yaml
@@ -14,7 +11,6 @@ from PIL import Image
 
 from daovi_lab import cli, media, sphere
 
-NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -23,21 +19,6 @@ def test_the_conda_environment_asks_for_what_the_package_does():
     *conda, by_pip = yaml.safe_load((ROOT / "environment.yml").read_text(encoding="utf-8"))["dependencies"]
     named = {name.replace("matplotlib-base", "matplotlib") for name in [*conda, *by_pip["pip"]]}
     assert named == {*project["dependencies"], f"python{project['requires-python']}", "pip", "-e ."}
-
-
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_is_stored_without_outputs(path):
-    assert not any(cell.get("outputs") for cell in nbformat.read(path, 4).cells)
-
-
-def test_the_quickstart_runs_and_its_result_shows_itself(tmp_path):
-    ran = papermill.execute_notebook(NOTEBOOKS[0], None, {"quick": True}, cwd=tmp_path, progress_bar=False)
-    shown = [
-        output.data for cell in ran.cells for output in cell.get("outputs", []) if "text/html" in output.get("data", {})
-    ]
-    assert "image/jpeg" in shown[0]
-    (tmp_path / "shown.mp4").write_bytes(base64.b64decode(re.search(r'base64,([^"]+)', shown[0]["text/html"])[1]))
-    assert media.open_footage(tmp_path / "shown.mp4").count == 12
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
@@ -50,7 +31,7 @@ def test_every_option_is_documented():
     text = (ROOT / "docs" / "command-line.md").read_text(encoding="utf-8")
     parameters = [each for command in typer.main.get_command(cli.app).commands.values() for each in command.params]
     options = {name for each in parameters for name in each.opts if name.startswith("--")}
-    assert options == set(re.findall(r"(?<![\w-])--[a-z]+", text))
+    assert options == set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", text))
 
 
 def test_the_python_in_the_docs_runs(tmp_path, monkeypatch):

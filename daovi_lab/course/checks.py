@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import masks, motion, nets, sphere
-from ..demo import demo_film
+from .. import masks, motion, nets, scenes, sphere
 from ..jobs import Result, inpaint
 from ..masks import Recipe
 from ..training import losses
@@ -60,12 +59,11 @@ def _turning(**degrees: float) -> Tensor:
 
 @_judge
 def remove_tripod(answer: Answer) -> None:
-    film = demo_film(2, 128)
-    holes = _of_kind(answer(film.frames), Result).holes
-    tripod = (film.holes[0] & sphere.cap((64, 128), 35)).numpy()
-    _require(holes.shape == film.holes.shape, "it should work on the frames that it is given")
+    seen = scenes.render(scenes.make_scene(5, "stand", "sunset"), 0, sphere.Equirectangular((96, 192))).seen
+    holes, tripod = _of_kind(answer(seen.image[None]), Result).holes, (seen.things == 0).numpy()
+    _require(holes.shape[1:] == tripod.shape, "it should work on the frames that it is given")
     _require(holes[0][tripod].all(), "the tripod's feet stick out of the hole")
-    _require(masks.coverage(holes[0]) < 0.08, "the hole is much larger than the tripod")
+    _require(masks.coverage(holes[0]) < 0.064, "the hole is much larger than the tripod")
 
 
 @_judge
@@ -91,13 +89,13 @@ def turn_right(answer: Answer) -> None:
     image = _noise(3, *SIZE)
     for degrees in (180, 90, -30):
         turned = sphere.rotate(image, sphere.rotation_matrix(degrees), "nearest")
-        _expect(answer(image.clone(), degrees), turned, f"for {degrees}°")
+        _expect(answer(image, degrees), turned, f"for {degrees}°")
 
 
 @_judge
 def pad_one(answer: Answer) -> None:
     image = _noise(3, *SIZE)
-    padded, right = _of_kind(answer(image.clone()), Tensor), sphere.pad(image, 1)
+    padded, right = _of_kind(answer(image), Tensor), sphere.pad(image, 1)
     _require(padded.shape == right.shape, f"the shape should be {tuple(right.shape)}, not {tuple(padded.shape)}")
     _expect(padded[:, 1:-1], right[:, 1:-1], "across the seam")
     _expect(padded, right, "past a pole")
@@ -139,7 +137,7 @@ def short_way(answer: Answer) -> None:
 def chain(answer: Answer) -> None:
     first, second = _turning(yaw=30), _turning(pitch=25)
     both = motion.then_turn(first, sphere.rotation_matrix(pitch=25))
-    _expect(answer(first.clone(), torch.zeros_like(first)), first, "when the second flow is still", 0.01)
+    _expect(answer(first, torch.zeros_like(first)), first, "when the second flow is still", 0.01)
     _expect(answer(first, second), both, "for a turn and then a tilt", 0.01)
 
 
@@ -176,7 +174,7 @@ def sweep_forward(answer: Answer) -> None:
     frames = torch.stack([_noise(3, *SIZE).roll(t, -1) for t in range(4)])
     holes = sphere.cap(SIZE, 30, 0, 0).repeat(4, 1, 1)
     flows = motion.Motion(_turning(yaw=7.5).expand(3, -1, -1, -1), _turning(yaw=-7.5).expand(3, -1, -1, -1))
-    left = _of_kind(answer(frames * ~holes[:, None], holes.clone(), flows), Tensor)
+    left = _of_kind(answer(frames * ~holes[:, None], holes, flows), Tensor)
     _require(left.shape == holes.shape, f"the shape should be {tuple(holes.shape)}, not {tuple(left.shape)}")
     # The scene slides one column a frame, so a pixel stays unfilled only if its spot was hidden all along.
     for t in range(4):
@@ -239,7 +237,7 @@ def one_output(answer: Answer) -> None:
         places = layer.places(offsets)[0, 0, :, 10, 20]
         for modulation, situation in ((torch.ones(1, 1, 9, *SIZE), "of 1"), (_noise(1, 1, 9, *SIZE), "that varies")):
             right = layer(features, offsets, modulation)[0, :, 10, 20] - layer.kernel.get_parameter("bias")
-            given = (features[0], places, modulation[0, 0, :, 10, 20], layer.kernel.weight.flatten(2))
+            given = (features[0], places, modulation[0, 0, :, 10, 20], layer.kernel.weight.detach().flatten(2))
             _expect(answer(*given), right, f"with a modulation {situation}")
 
 

@@ -1,6 +1,7 @@
 """Exercises that check themselves. `checks` has what each must do."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 from ..errors import InputError
@@ -20,7 +21,7 @@ def check(answer: Callable[..., Any]) -> Verdict:
 
     def attempt(*arguments: Any) -> Any:
         try:
-            result = answer(*arguments)
+            result = answer(*deepcopy(arguments))  # it may write to them
         except Exception as error:
             raise checks.Wrong(f"it raised {type(error).__name__}: {error}") from None
         if result is None or result is ...:

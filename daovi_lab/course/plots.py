@@ -1,6 +1,6 @@
 """The lessons' drawings. Each returns a picture, for a `Gallery`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import cv2
@@ -21,16 +21,16 @@ _SUBPIXEL_BITS = 4
 
 def curves(x: Iterable[Any], lines: Mapping[str, Iterable[Any]], xlabel: str, ylabel: str, **axes: Any) -> Frame:
     """A chart of named lines. `axes` are matplotlib's properties, such as `ylim` or `xscale`."""
-    figure = Figure((5.2, 3.0), dpi=140, layout="constrained")
+    figure = Figure((5.6, 3.1), dpi=135, layout="constrained")
     plot, across = figure.subplots(), [float(value) for value in x]
     for index, (name, line) in enumerate(lines.items()):
-        style = {"color": COLOURS[index % len(COLOURS)], "marker": "o" * (len(across) < 16), "markersize": 4}
-        plot.plot(across, [float(value) for value in line], "--" if index % 2 else "-", label=name, **style)
+        style = "." * (len(across) < 16) + ("--" if index % 2 else "-")
+        plot.plot(across, [float(value) for value in line], style, label=name, color=COLOURS[index % len(COLOURS)])
     plot.set(xlabel=xlabel, ylabel=ylabel, **axes)
     plot.grid(alpha=0.25)
     plot.spines[["top", "right"]].set_visible(False)
-    if any(name and not name.startswith("_") for name in lines):
-        plot.legend(fontsize=9)
+    if len(lines) > 1:
+        figure.legend(loc="outside upper center", ncols=len(lines), fontsize=9, frameon=False, columnspacing=1)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.array(canvas.buffer_rgba())[..., :3]
@@ -39,6 +39,18 @@ def curves(x: Iterable[Any], lines: Mapping[str, Iterable[Any]], xlabel: str, yl
 def view(image: Tensor, longitude: float = 0.0, latitude: float = -90.0, fov: float = 90.0, side: int = 300) -> Tensor:
     """A square look (3, side, side) at a panorama (3, H, W), by default straight down."""
     return sphere.to_perspective(image, (side, side), fov, longitude, latitude, mode="bicubic")
+
+
+def outlined(image: Tensor, hole: Tensor) -> Tensor:
+    """A panorama (3, H, W) with a line just outside its hole (H, W)."""
+    return tinted(image, sphere.grow(hole, 200 / len(hole)) & ~hole, strength=0.8)
+
+
+def feature_colours(features: Tensor, like: Tensor) -> Tensor:
+    """Features (C, h, w) as a picture: its colours are the three mixtures of channels that vary most in `like`."""
+    mean = like.mean((1, 2), keepdim=True)
+    mixtures = torch.linalg.svd((like - mean).flatten(1), full_matrices=False).U[:, :3]
+    return 0.5 + torch.einsum("chw,ck->khw", features - mean, mixtures) / (8 * like.std())
 
 
 def graticule(width: int = 720, step: int = 30) -> Tensor:
@@ -53,25 +65,21 @@ def arrows(image: Tensor, flow: Tensor, scale: float = 1.0, every: int = 12) -> 
     """A panorama (3, H, W), enlarged, with a flow in pixels (2, H, W) drawn on it `scale` times too long."""
     zoom = 720 / image.shape[-1]
     picture = as_frame(0.75 * sphere.resize(image, (360, 720)))
-    starts = sphere.pixel_grid(sphere.size_of(flow))
-    for start, step in zip(
-        *(f[every // 2 :: every, every // 2 :: every].flatten(0, 1) for f in (starts, flow.movedim(0, -1))), strict=True
-    ):
-        ends = (_fixed((point + 0.5) * zoom) for point in (start, start + scale * step))
-        cv2.arrowedLine(picture, *ends, _levels(YELLOW), 1, cv2.LINE_AA, _SUBPIXEL_BITS, 0.25)
+    fields = torch.cat([sphere.pixel_grid(sphere.size_of(flow)), flow.movedim(0, -1)], -1)
+    for start, step in fields[every // 2 :: every, every // 2 :: every].reshape(-1, 2, 2):
+        tail, head = (_fixed((point + 0.5) * zoom) for point in (start, start + scale * step))
+        cv2.arrowedLine(picture, tail, head, _levels(YELLOW), 1, cv2.LINE_AA, _SUBPIXEL_BITS, 0.25)
     return picture
 
 
-def dots(
-    image: Tensor, aim: tuple[float, float], marks: Iterable[tuple[Tensor, Any, Colour]], fov: float = 70
-) -> Frame:
+def dots(image: Tensor, aim: Sequence[float], marks: Iterable[tuple[Tensor, Any, Colour]], fov: float) -> Frame:
     """A `view` with dots on it. Each mark is directions (N, 3), their radii (N,) or one radius, and a colour."""
-    picture = media.to_frames(view(image, *aim, fov))
+    picture = media.to_frames(view(image, aim[0], aim[1], fov))
     camera, axes = sphere.Pinhole((len(picture), len(picture)), fov), sphere.rotation_matrix(*aim)
     for directions, radii, colour in marks:
         places = camera.project(sphere.turn(directions, axes.mT)).clamp(-1e4, 1e4)
         for place, radius in zip(places, torch.as_tensor(radii).expand(len(places)).tolist(), strict=True):
-            for levels, more in (((0, 0, 0), 1), (_levels(colour), 0)):
+            for levels, more in (([0, 0, 0], 1), (_levels(colour), 0)):
                 size = round((radius + more) * 2**_SUBPIXEL_BITS)
                 cv2.circle(picture, _fixed(place), size, levels, cv2.FILLED, cv2.LINE_AA, _SUBPIXEL_BITS)
     return picture

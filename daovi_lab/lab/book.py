@@ -1,6 +1,7 @@
 """Run the lessons and render them as HTML pages that need no network."""
 
 import html
+import os
 import re
 import tempfile
 import time
@@ -18,6 +19,7 @@ from nbconvert import HTMLExporter
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from nbformat import NotebookNode
 from pygments.formatters.html import HtmlFormatter
+from traitlets.config import Config
 
 from ..errors import InputError
 from ..media import staged
@@ -37,10 +39,15 @@ class _Renderer(IPythonRenderer):
     """Mathematics as MathML, which browsers draw by themselves."""
 
     def block_math(self, body: str) -> str:
-        return convert(body, display="block")
+        return _spaced(convert(body, display="block"))
 
     def inline_math(self, body: str) -> str:
-        return convert(body)
+        return _spaced(convert(body))
+
+
+def _spaced(mathml: str) -> str:
+    """Mark names such as cos, which would otherwise run into their arguments."""
+    return re.sub(r"<mi>([a-z]{2,})</mi>", r'<mi class="function">\1</mi>', mathml)
 
 
 class _Exporter(HTMLExporter):
@@ -55,6 +62,8 @@ def run_lesson(lesson: Path, *, solutions: bool = True, **parameters: Any) -> No
     with tempfile.TemporaryDirectory() as folder:
         nbformat.write(read_lesson(lesson, solutions=solutions), copy := Path(folder, lesson.name))
         options = {"cwd": folder, "progress_bar": False, "execution_timeout": CELL_SECONDS}
+        if os.name == "posix":  # a socket in that folder, in place of ports that any user of the machine can reach
+            options["config"] = Config(KernelManager={"transport": "ipc", "ip": str(Path(folder, "kernel"))})
         try:
             return papermill.execute_notebook(copy, None, parameters, **options)
         except papermill.PapermillExecutionError as error:

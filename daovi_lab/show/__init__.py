@@ -2,7 +2,7 @@
 
 from .compare import comparison, comparison_video
 from .panels import Gallery, Table
-from .pictures import BLUE, GREEN, RED, YELLOW, Heat, as_globe, flow_colours, tinted
+from .pictures import BLUE, GREEN, RED, YELLOW, Heat, aim_at, as_globe, flow_colours, tinted
 from .viewer import Viewer
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Heat",
     "Table",
     "Viewer",
+    "aim_at",
     "as_globe",
     "comparison",
     "comparison_video",

@@ -14,13 +14,21 @@ _BAR = "rgba(38, 140, 242, 0.35)"
 
 
 class Table:
-    """Rows of figures by name: `{row: {column: value}}`. With `bars`, a cell is filled as far as its share of that."""
+    """Rows of figures by name: `{row: {column: value}}`. With `bars`, cells have bars, full at that value."""
 
     def __init__(
         self, rows: Mapping[Any, Mapping[str, Any]], corner: str = "", style: str = ".2f", bars: float | None = None
     ) -> None:
         self.rows, self.corner, self.style, self.bars = rows, corner, style, bars
         self.columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+
+    @classmethod
+    def of_columns(cls, columns: Mapping[str, Mapping[Any, Any]], *options: Any, **more: Any) -> "Table":
+        """From `{column: {row: value}}`."""
+        names = dict.fromkeys(name for column in columns.values() for name in column)
+        return cls(
+            {name: {title: each.get(name, "") for title, each in columns.items()} for name in names}, *options, **more
+        )
 
     def _text(self, value: Any) -> str:
         if isinstance(value, str | int):
@@ -29,8 +37,8 @@ class Table:
 
     def _cell(self, value: Any) -> str:
         share = 0.0 if isinstance(value, str) or not self.bars else min(float(value) / self.bars, 1)
-        bar = f"; background: linear-gradient(90deg, {_BAR} {share:.1%}, transparent 0)" if share > 0 else ""
-        return f'<td style="text-align: right; min-width: 5em{bar}">{escape(self._text(value))}</td>'
+        bar = f"; background: linear-gradient(90deg, {_BAR} {6 * share:.2f}em, transparent 0)" if share > 0 else ""
+        return f'<td style="text-align: right; min-width: 6em{bar}">{escape(self._text(value))}</td>'
 
     def _repr_html_(self) -> str:
         head = "".join(f'<th style="text-align: right">{escape(name)}</th>' for name in self.columns)

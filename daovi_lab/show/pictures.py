@@ -74,10 +74,10 @@ def as_globe(image: Tensor, longitude: float = 0.0, latitude: float = 0.0, side:
     return torch.lerp(torch.full_like(ball, 0.13), ball * (0.7 + 0.3 * depth), (8 * depth).clamp_max(1))
 
 
-def aim_at(holes: Hole) -> tuple[float, float]:
+def aim_at(holes: Hole | Tensor) -> tuple[float, float]:
     """The yaw and pitch in degrees at which holes (T, H, W) are thickest."""
     size = (32, 64)
-    cover = np.mean([masks.fit(hole, size) for hole in holes[:: 1 + len(holes) // 16]], 0)
+    cover = np.mean([masks.fit(hole, size) for hole in np.asarray(holes)[:: 1 + len(holes) // 16]], 0)
     peak = sphere.spread(torch.from_numpy(cover), core=4).argmax()
     yaw, pitch = sphere.direction_to_lonlat(sphere.pixel_directions(size).flatten(0, 1)[peak]).rad2deg().tolist()
     return (0.0, float(np.sign(pitch)) * 90) if abs(pitch) > 70 else (yaw, pitch)

@@ -14,7 +14,7 @@ import numpy as np
 from .. import masks
 from ..errors import InputError
 from ..jobs import Data, Mask, Result, open_clip, open_holes
-from ..media import Footage, Frame, Hole
+from ..media import Footage, Frame
 from ..scenes import Film
 from ..threads import parallel_map
 from .compare import sheet
@@ -72,7 +72,8 @@ class Viewer:
         else:
             holes = iter(()) if mask is None else open_holes(first, mask, grow=None if masks.is_recipe(mask) else 0)
         self.holes = [masks.fit(hole, size) for hole in islice(holes, frames.start, frames.stop)]
-        self.aim = aim or (aim_at(np.stack(self.holes)) if self.holes else (0.0, 0.0))
+        self.aims = [aim_at(hole[None]) if hole.any() else None for hole in self.holes]
+        self.aim = aim or next(filter(None, [*self.aims[len(frames) // 2 :], *self.aims]), (0.0, 0.0))
 
         if len(frames) < first.count:
             notes.append(f"Showing frames {frames.start} to {frames[-1]} of {first.count}")
@@ -94,6 +95,7 @@ class Viewer:
             "layers": [{"name": name, "frames": frames} for name, frames in zip(self.layers, encoded, strict=True)],
             "holes": parallel_map(lambda hole: address(png(hole * np.uint8(255))), self.holes) or None,
             "aim": [float(degrees) for degrees in self.aim],
+            "aims": self.aims,
             "count": len(self.frames),
             "first": self.frames.start,
             "start": len(self.frames) // 2,
@@ -130,7 +132,7 @@ def footage_of(clip: Clip) -> Footage:
 
 def _patch(frame: Frame, base: Frame) -> dict[str, str]:
     """A frame that is mostly the same as `base` is stored only where it differs, which halves an output."""
-    differs: Hole = cv2.absdiff(frame, base).any(-1)
+    differs = cv2.absdiff(frame, base).max(-1) > 0
     if differs.mean() > 0.6:
         return {"picture": address(jpeg(frame))}
     part = cv2.dilate(differs * np.uint8(255), np.ones((3, 3), np.uint8))

@@ -46,7 +46,7 @@ class Explore(WithStill, ipywidgets.VBox):
     def __init__(
         self, draw: Callable[..., Drawn], *, click: Tensor | None = None, columns: int | None = None, **ranges: Any
     ) -> None:
-        self.draw, self.columns, self.output = draw, columns, ipywidgets.HTML(layout={"width": "100%"})
+        self.draw, self.columns, self.output = draw, columns, ipywidgets.HTML()
         start = {
             name: each.default for name, each in signature(draw).parameters.items() if each.default is not each.empty
         }
@@ -83,7 +83,7 @@ class Explore(WithStill, ipywidgets.VBox):
 
 def _control(name: str, span: Sequence[Any], value: Any) -> Any:
     if isinstance(span, list):
-        return ipywidgets.ToggleButtons(options=span, value=value, style={"button_width": "auto"})
+        return ipywidgets.RadioButtons(options=span, value=value, orientation="horizontal", layout={"width": "auto"})
     low, high, step = span
     slider = ipywidgets.IntSlider if all(isinstance(end, int) for end in span) else ipywidgets.FloatSlider
     return slider(min=low, max=high, step=step, value=value, description=name.replace("_", " "))

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, tee
 
 from ..inpainting.method import Method
 from ..inpainting.pipeline import Finished, fill_holes
 from ..inpainting.windows import MAX_REACH
 from ..jobs import Report
-from ..masks import Recipe
+from ..masks import Recipe, fit
 from ..media import Footage
 from ..settings import Settings
 from ..show.pictures import shrunk
@@ -48,6 +48,8 @@ def survey(reel: Reel, recipe: Recipe) -> Iterator[Report]:
     times, report = range(reel.footage.count), Report()
     small = (shrunk(reel.frame(t), DRAFT_WIDTH) for t in times)
     size = shrunk(reel.frame(0), DRAFT_WIDTH).shape[:2]
-    for finished in fill_holes(zip(small, recipe.holes(size, times), strict=True), _quick(reel)):
-        report.add(finished)
+    holes, areas = tee(recipe.holes(reel.size, times))
+    filled = fill_holes(zip(small, (fit(hole, size) for hole in holes), strict=True), _quick(reel))
+    for finished, hole in zip(filled, areas, strict=True):
+        report.add(replace(finished, hole=hole))
         yield report

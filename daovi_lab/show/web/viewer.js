@@ -18,7 +18,7 @@ async function frameOf(layers, layer, frame) {
   return context.canvas;
 }
 
-function buildViewer(host, { layers, holes, aim, styles, ...timing }) {
+function buildViewer(host, { layers, holes, aim, aims, styles, ...timing }) {
   const stage = new Stage(aim);
   const sides = layers.length > 1 ? [0, layers.length - 1] : [0];
   let [outlined, latest] = [true, null];
@@ -44,7 +44,8 @@ function buildViewer(host, { layers, holes, aim, styles, ...timing }) {
     timeline.go(timeline.frame);
   });
   press(outline, outlined);
-  if (holes) stage.jumps.prepend(button("Hole", "Look at the hole", () => stage.set({ aim })));
+  const toHole = () => stage.set({ aim: aims[timeline.frame] ?? aim });
+  if (holes) stage.jumps.prepend(button("Hole", "Look at this frame's largest hole", toHole));
   const wipe = layers.length > 2 ? group(chooser("Left", 0), stage.wiper, chooser("Right", 1)) : stage.wiper;
 
   const controls = row(stage.jumps, stage.zoomer, stage.layout, holes && outline, wipe);

@@ -229,7 +229,7 @@ class Studio {
     if (recipe === this.listed && chosen === this.regions.selectedIndex && region === this.marked) return;
     [this.listed, this.marked] = [recipe, region];
     if (recipe.random) this.seed.value = recipe.random.seed;
-    this.regions.replaceChildren(...recipe.regions.map(({ name }, i) => element("option", {}, name || `${i + 1}`)));
+    this.regions.replaceChildren(...recipe.regions.map(({ name }, i) => element("option", {}, name || `region ${i + 1}`)));
     this.regions.selectedIndex = chosen;
     const share = (at) => `${clamp((100 * at) / (this.timeline.count - 1), 0, 100)}%`;
     const marks = region.keyframes.map(({ frame }) => {
