@@ -43,7 +43,12 @@ def timed(job: Callable[[], object], repeats: int = 1) -> float:
 
 def command(*words: object, repeats: int = 1) -> tuple[float, float]:
     """The seconds and the peak gigabytes of `daovi-lab`, start-up included."""
-    line = [sys.executable, "-c", PEAK_MEMORY, sys.executable, "-m", "daovi_lab", *map(str, words)]
+    return measured([sys.executable, "-m", "daovi_lab", *words], repeats)
+
+
+def measured(program: Iterable[object], repeats: int = 1) -> tuple[float, float]:
+    """The seconds that a program takes, and the peak gigabytes of its largest process."""
+    line = [sys.executable, "-c", PEAK_MEMORY, *map(str, program)]
     peaks = []
     seconds = timed(lambda: peaks.append(int(subprocess.check_output(line))), repeats)
     return seconds, max(peaks) / 1e9
@@ -52,7 +57,7 @@ def command(*words: object, repeats: int = 1) -> tuple[float, float]:
 def show(case: str, seconds: float, reference: float, unit: str, gigabytes: float | None = None) -> None:
     memory = f"{gigabytes:.2f} GB" if gigabytes else ""
     print(
-        f"| {case} | {seconds:.3g} s | {seconds / reference:.3g}× {unit} ({reference:.2f} s) | {memory} |", flush=True
+        f"| {case} | {seconds:.3g} s | {seconds / reference:.3g}× {unit} ({reference:.3g} s) | {memory} |", flush=True
     )
 
 

@@ -1,9 +1,10 @@
 """Spread independent jobs over the cores."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from threading import Event, Thread
 from typing import TypeVar
 
@@ -21,27 +22,25 @@ def parallel_map(job: Callable[[Item], Answer], items: Iterable[Item]) -> list[A
 
     The tensors of one frame are too small for torch to share an operation between cores with profit.
     """
-    cores, unwanted = torch.get_num_threads(), _unwanted.get()
+    cores, setup = torch.get_num_threads(), partial(_start_thread, 1, _unwanted.get())
 
     def if_wanted(item: Item) -> Answer:
-        if unwanted and unwanted.is_set():
-            raise CancelledError
+        _stop_if_unwanted()
         return job(item)
 
     try:
-        with ThreadPoolExecutor(min(cores, MAX_WORKERS), initializer=_start_thread, initargs=(1,)) as pool:
+        with ThreadPoolExecutor(min(cores, MAX_WORKERS), initializer=setup) as pool:
             return list(pool.map(if_wanted, items))
     finally:
         torch.set_num_threads(cores)
 
 
 def in_background(job: Callable[[], object]) -> Event:
-    """Start a job in a thread. Setting the event ends it at its next step in `parallel_map`."""
+    """Start a job in a thread. Setting the event ends it at its next step in `parallel_map` or `while_wanted`."""
     cores, unwanted = torch.get_num_threads(), Event()
 
     def run() -> None:
-        _start_thread(cores)
-        _unwanted.set(unwanted)
+        _start_thread(cores, unwanted)
         with suppress(CancelledError):
             job()
 
@@ -49,7 +48,20 @@ def in_background(job: Callable[[], object]) -> Event:
     return unwanted
 
 
-def _start_thread(cores: int) -> None:
+def while_wanted(items: Iterable[Item]) -> Iterator[Item]:
+    """The items of a long loop, between which a job in the background can be ended."""
+    for item in items:
+        _stop_if_unwanted()
+        yield item
+
+
+def _stop_if_unwanted() -> None:
+    if (unwanted := _unwanted.get()) and unwanted.is_set():
+        raise CancelledError
+
+
+def _start_thread(cores: int, unwanted: Event | None) -> None:
+    _unwanted.set(unwanted)
     torch.get_num_threads()  # a thread's first call resets its count, so that must come first
     torch.set_num_threads(cores)
     torch.set_grad_enabled(False)

@@ -26,6 +26,8 @@ def checked(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """The `given` values, converted, or an `InputError` that names the one at fault."""
     values = {}
     for name, value in given.items():
+        if name.startswith("PAPERMILL_"):  # its own, from --inject-paths
+            continue
         if name not in defaults:
             close = get_close_matches(name, defaults, 1)
             hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(defaults)}"

@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import sphere
 from ..motion import geodesic_error, warp
 from ..sphere import Size, size_of
-from ..threads import parallel_map
+from ..threads import parallel_map, while_wanted
 from .shot import Shot, Sources
 
 HIDDEN = 0.25  # a spot is hidden while more than this share of it lies in a hole
@@ -61,7 +61,7 @@ def _sweep(shot: Shot, wanted: Sequence[Tensor], order: range, reach: int, corne
     # One row a quantity and one column a point: frames away, doubt, colour, then the directions.
     found = torch.zeros(5 + 3 * grid.shape[1], len(born), device=device)
     ticket, doubt, points = tickets[0][:0], found[0, :0], grid[..., :0]
-    for t in order:
+    for t in while_wanted(order):
         if len(ticket):
             lonlat = sphere.direction_to_lonlat(points[:, 0].T)
             hidden = sphere.sample_lonlat(shot.holes[t, None], lonlat)[0] > HIDDEN
@@ -94,7 +94,7 @@ def _may_come_into_view(shot: Shot, order: range, reach: int) -> dict[int, Tenso
     """
     hopeful = {}
     steps = torch.full_like(shot.frames[0, :1], 4 * reach)  # the shot's end is as good as never
-    for t in order[-2::-1]:
+    for t in while_wanted(order[-2::-1]):
         there, _ = shot.motion.between(t, t + order.step)
         hidden = sphere.resize(shot.holes[t + order.step, None], size_of(there)) > 0.99
         steps = 1 + warp(sphere.resize(steps, size_of(there)) * hidden, there)

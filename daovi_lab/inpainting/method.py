@@ -11,6 +11,8 @@ from ..media import Footage
 from ..motion import DepthSource, FlowEstimator, find_depth, find_estimator
 from ..settings import NETWORKS, Settings
 
+DRAFT_WIDTH = 256
+
 
 @dataclass(frozen=True)
 class Method:
@@ -19,7 +21,7 @@ class Method:
     estimator: FlowEstimator
     network: nets.Inpainter | None
     depth: DepthSource | None  # None: from motion, if the network reads depth at all
-    draft_width: int | None = None  # a smaller working size, for a quick look
+    draft: bool = False  # for a quick look: a smaller working size, and no correction of drift
 
     @classmethod
     def load(cls, settings: Settings, footage: Footage) -> "Method":
@@ -36,7 +38,7 @@ class Method:
     @property
     def max_width(self) -> int:
         """Of the working size. `gfcip` has no sources to take fine detail from, so it works larger."""
-        return self.draft_width or (1024 if self.settings.method == "gfcip" else 512)
+        return DRAFT_WIDTH if self.draft else 1024 if self.settings.method == "gfcip" else 512
 
     @property
     def epsilon(self) -> float:

@@ -15,12 +15,12 @@ from .. import masks, media
 from ..media import Frame, Hole
 from ..motion import Measured, complete, measure, measure_depth
 from ..nets import feature_size
-from ..threads import MAX_WORKERS, parallel_map
+from ..threads import MAX_WORKERS, parallel_map, while_wanted
 from .fill import SteadyFill
 from .gfcip import gfcip
 from .method import Method
 from .network import Staged
-from .propagate import propagate
+from .propagate import DRIFT_PASSES, propagate
 from .shot import Patch, Shot
 from .sizes import blank, paste, shrink, working_size
 from .windows import Plan, windows
@@ -47,7 +47,8 @@ def fill_holes(
     only: range = range(sys.maxsize),
 ) -> Iterator[Finished]:
     """Fill the hole of every frame, or of `only` some, reading no more than a window ahead."""
-    slots = (_Slot(index, blank(frame, hole), hole, bool(hole.any())) for index, (frame, hole) in enumerate(frames))
+    numbered = while_wanted(enumerate(frames))
+    slots = (_Slot(index, blank(frame, hole), hole, bool(hole.any())) for index, (frame, hole) in numbered)
     if method.settings.method == "telea":
         return _telea(islice(slots, only.start, only.stop), progress)
     return _Propagator(method, progress).run(slots, only)
@@ -154,7 +155,8 @@ class _Propagator:
             result = gfcip(frames, holes, motion, epsilon, self.settings.consistency)
             patches = [Patch(result.frames[t], (~result.unfilled[t]).float()) for t in targets]
         else:
-            patches = propagate(Shot(frames, holes, motion), targets, reach, epsilon, corners=enlarged)
+            passes = 0 if self.method.draft else DRIFT_PASSES
+            patches = propagate(Shot(frames, holes, motion), targets, reach, epsilon, corners=enlarged, passes=passes)
         return zip(patches, self.fill.finish_each(patches, targets, motion), strict=True)
 
     def _done(self, slot: _Slot, frame: Frame, invented: float) -> Finished:

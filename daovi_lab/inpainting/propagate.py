@@ -24,19 +24,27 @@ Sides = tuple[Sources, Sources]  # in the past, and in the future
 
 
 def propagate(
-    shot: Shot, targets: range, reach: int, epsilon: float = PAPER_EPSILON, *, corners: bool = False
+    shot: Shot,
+    targets: range,
+    reach: int,
+    epsilon: float = PAPER_EPSILON,
+    *,
+    corners: bool = False,
+    passes: int = DRIFT_PASSES,
 ) -> list[Patch]:
     """Patches for the frames `targets`, from the frames up to `reach` before and after each."""
-    _, traced = follow(shot, targets, reach, corners=corners)
+    _, traced = follow(shot, targets, reach, corners=corners, passes=passes)
     return parallel_map(lambda t: blend(shot.frames[t], shot.holes[t], traced[t], reach, epsilon), targets)
 
 
-def follow(shot: Shot, targets: range, reach: int, *, corners: bool = False) -> tuple[list[Sides], list[Sides]]:
-    """Each frame's sources for its hole and a ring round it: before the drift is corrected, and after."""
+def follow(
+    shot: Shot, targets: range, reach: int, *, corners: bool = False, passes: int = DRIFT_PASSES
+) -> tuple[list[Sides], list[Sides]]:
+    """Each frame's sources for its hole and a ring round it: before the drift is corrected, and after `passes`."""
     ring = RING * 180 / shot.holes.shape[1]
     wanted = parallel_map(lambda hole: sphere.grow(hole, ring).flatten().nonzero()[:, 0], shot.holes)
-    first = trace(shot, wanted, reach)
-    for index in range(DRIFT_PASSES):
+    first = trace(shot, wanted, reach) if passes else []
+    for index in range(passes):
         shot = replace(shot, motion=correct_drift(shot, trace(shot, wanted, reach) if index else first))
     wanted = [pixels if t in targets else pixels[:0] for t, pixels in enumerate(wanted)]
     return first, trace(shot, wanted, reach, corners=corners)

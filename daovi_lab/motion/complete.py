@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import sphere
-from ..threads import parallel_map
+from ..threads import parallel_map, while_wanted
 from . import evidence
 from .estimators import FlowEstimator, dis
 from .fields import Motion, then_turn, warp
@@ -46,10 +46,13 @@ def _complete_one_way(steps: Sequence[Measured]) -> list[Tensor]:
     weights = (SAME_PLACE / (times - times[:, None]).square().clamp_min(1)).fill_diagonal_(1)
     pooled = (weights @ found.flatten(1)).view_as(found)
 
-    rough = [sphere.resize(_patch(step, near), sphere.size_of(found)) for step, near in zip(steps, pooled, strict=True)]
+    def patched() -> Iterator[Tensor]:
+        return (_patch(step, near) for step, near in while_wanted(zip(steps, pooled, strict=True)))
+
+    rough = [sphere.resize(flow, sphere.size_of(found)) for flow in patched()]
     for carried in carry_along(found, torch.stack(rough), MEMORY):
         pooled.add_(carried, alpha=SAME_SPOT)
-    return [_patch(step, near) for step, near in zip(steps, pooled, strict=True)]
+    return list(patched())
 
 
 def carry_along(found: Tensor, flow: Tensor | None, memory: float) -> Iterator[Tensor]:
@@ -59,7 +62,7 @@ def carry_along(found: Tensor, flow: Tensor | None, memory: float) -> Iterator[T
     """
     for order in (range(len(found)), range(len(found))[::-1]):
         carried = torch.zeros_like(found)
-        for last, t in pairwise(order):
+        for last, t in while_wanted(pairwise(order)):
             total = memory * (carried[last] + found[last])
             carried[t] = total if flow is None else warp(total, flow[t] if last > t else -flow[last])
         yield carried

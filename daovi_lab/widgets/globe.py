@@ -13,7 +13,7 @@ from ..show import Gallery, Table
 from .explore import Picker
 from .stills import WithStill
 
-GRID = (120, 240)  # of the mesh's corners
+GRID = (96, 192)  # of the mesh's corners
 PLOTLY = "application/vnd.plotly.v1+json"
 
 

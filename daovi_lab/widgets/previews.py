@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, tee
 
-from ..inpainting.method import Method
+from ..inpainting.method import DRAFT_WIDTH, Method
 from ..inpainting.pipeline import Finished, fill_holes
 from ..inpainting.windows import MAX_REACH
 from ..jobs import Report
@@ -14,13 +14,12 @@ from ..settings import Settings
 from ..show.pictures import shrunk
 from .reel import Reel
 
-DRAFT_WIDTH = 256
 # A pair of frames costs about the same at any small size, so a draft reaches further by skipping frames.
-DRAFT_NEIGHBOURS, DRAFT_STRIDE = 8, 4
+DRAFT_NEIGHBOURS, DRAFT_STRIDE = 6, 5
 
 
 def _quick(reel: Reel) -> Method:
-    return replace(Method.load(Settings.checked(method="propagate"), reel.footage), draft_width=DRAFT_WIDTH)
+    return replace(Method.load(Settings.checked(method="propagate"), reel.footage), draft=True)
 
 
 def draft(reel: Reel, recipe: Recipe, frame: int) -> Finished:

@@ -2,6 +2,7 @@
 
 from io import BytesIO
 from threading import Condition, Thread
+from weakref import WeakValueDictionary
 
 import numpy as np
 from PIL import Image
@@ -12,6 +13,8 @@ from ..show.pictures import jpeg, shrunk
 
 MAX_WIDTH = 1024
 MAX_FRAMES = 20_000  # at about 100 kB each
+
+_videos: "WeakValueDictionary[object, Reel]" = WeakValueDictionary()
 
 
 class Reel:
@@ -25,6 +28,16 @@ class Reel:
         Thread(target=self._read, daemon=True).start()
         height, width = self.frame(0).shape[:2]
         self.size = (height, width)
+
+    @classmethod
+    def of(cls, footage: Footage) -> "Reel":
+        """A video is read once, however often the cell that opens it is run."""
+        if footage.kind != "video" or footage.path is None:
+            return cls(footage)
+        file = footage.path.stat()
+        key = (footage.path.resolve(), file.st_mtime_ns, file.st_size)
+        reel = _videos[key] = _videos.get(key) or cls(footage)
+        return reel
 
     def _read(self) -> None:
         try:

@@ -32,6 +32,9 @@ PREVIEW_WIDTH = 4096
 
 Answer = dict[str, Any]
 
+# By file. Running a cell again makes a new studio, whose Undo then brings back what was not saved.
+_last_drawn: dict[Path, Any] = {}
+
 
 class Studio(WithStill, anywidget.AnyWidget):
     """Draw a mask on a clip.
@@ -58,11 +61,19 @@ class Studio(WithStill, anywidget.AnyWidget):
         if path.exists():
             recipe = Recipe.load(path)
             self._written[path.resolve()] = path.read_bytes()
-        self._reel = reel = Reel(footage_of(clip))
-        setup = {"height": reel.size[0], "width": reel.size[1], "count": reel.footage.count, "file": str(file)}
+        self._reel = reel = Reel.of(footage_of(clip))
+        setup: dict[str, Any] = {
+            "height": reel.size[0],
+            "width": reel.size[1],
+            "count": reel.footage.count,
+            "file": str(file),
+        }
         setup |= {"rate": float(reel.footage.rate), "styles": joined(SHARED / "panel.css", WEB / "studio.css")}
         start = Recipe(grow=DEFAULT_GROWTH) if recipe is None else recipe
-        super().__init__(drawing=start.model_dump(mode="json"), setup=setup, first_frame=reel.file(0))
+        drawing, earlier = start.model_dump(mode="json"), _last_drawn.get(path.resolve())
+        setup["earlier"] = earlier if earlier and not _is_drawing_of(earlier, start) else None
+        super().__init__(drawing=drawing, setup=setup, first_frame=reel.file(0))
+        self.observe(lambda change: _last_drawn.update({path.resolve(): change.new}), "drawing")
         self.on_msg(lambda _, question, __: self._answer(**question))
 
     @property
@@ -181,6 +192,13 @@ class Studio(WithStill, anywidget.AnyWidget):
             return
         self._export(recipe, folder, replace)
         yield {"message": f"Wrote {folder.resolve()}. The masks are already grown, so use them with --grow 0."}
+
+
+def _is_drawing_of(drawing: Any, recipe: Recipe) -> bool:
+    try:
+        return Recipe.parse(drawing) == recipe
+    except InputError:
+        return False
 
 
 def _recipe_path(typed: str) -> Path:

@@ -230,6 +230,17 @@ def test_save_asks_before_it_replaces_someone_elses_file(notebook, folder):
     expect(studio.status).to_contain_text("cannot write clip/0000.png/<b>dd.json")
 
 
+def test_running_the_cell_again_does_not_lose_an_unsaved_drawing(notebook):
+    studio = Studio(notebook, "unsaved.json")
+    drag(studio.flat, flat(0, 0))
+    drawn = studio.holes()
+    again = Studio(notebook, "unsaved.json")
+    expect(again.status).to_contain_text("Undo brings it back")
+    assert not again.shown_hole().any()
+    again.press("Undo")
+    assert (again.holes() == drawn).all()
+
+
 def test_painting_and_scrubbing_go_on_while_the_kernel_is_cut_off(notebook):
     studio = Studio(notebook, "none.json")
     host = studio.output.locator(".daovi-studio")
@@ -306,3 +317,10 @@ def test_a_slider_redraws(notebook):
     output = notebook.show("Explore(lambda size=10: {f'size {size}': sphere.cap((32, 64), size)}, size=(0, 90, 10))")
     output.get_by_role("slider").press("ArrowRight")
     expect(output.get_by_role("img", name="size 20")).to_be_visible()
+
+
+def test_a_viewer_still_works_when_its_notebook_is_opened_again(notebook):
+    notebook.show("dl.Viewer(compass)")
+    notebook.command("docmanager:save")
+    notebook.page.reload()
+    expect(notebook.page.get_by_role("button", name="Nadir")).to_be_visible()

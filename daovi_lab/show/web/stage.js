@@ -189,8 +189,10 @@ class Stage {
     this.wiper.set(wipe);
     this.wiper.hidden = !this.pictures.right;
     for (const pane of [view, flat].filter(({ canvas }) => canvas.clientWidth && canvas.clientHeight)) {
-      pane.canvas.width = Math.round(pane.canvas.clientWidth * devicePixelRatio);
-      pane.canvas.height = Math.round(pane.canvas.clientHeight * devicePixelRatio);
+      for (const [side, shown] of [["width", pane.canvas.clientWidth], ["height", pane.canvas.clientHeight]]) {
+        const pixels = Math.round(shown * devicePixelRatio);
+        if (pane.canvas[side] !== pixels) pane.canvas[side] = pixels;
+      }
       Projector.shared().draw(pane.context, { ...this.pictures, camera, wipe, tint, span: pane.span });
       if (pane === flat && view.canvas.clientWidth) {
         flat.trace([[0, 0], [1, 0], [1, 1], [0, 1], [0, 0]].map((corner) => view.directionAt(corner)), "#7fd4ff");

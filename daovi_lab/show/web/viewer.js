@@ -1,10 +1,11 @@
 // The element that `Viewer` writes. It needs no kernel, so it also works in a saved notebook and in the book.
 
-const decoded = async (address) => {
-  const image = element("img", { src: address });
-  await image.decode();
-  return image;
-};
+function decoded(address) {
+  const text = atob(address.slice(address.indexOf(",") + 1));
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return createImageBitmap(new Blob([bytes]));
+}
 
 /** A layer's frame. One that has a `patch` keeps only that part, and takes the rest from the first layer. */
 async function frameOf(layers, layer, frame) {

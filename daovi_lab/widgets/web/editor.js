@@ -131,6 +131,7 @@ class Editor {
 
   removeKeyframe() {
     const anchor = this.region.anchor ?? this.region.keyframes[0].centre;
-    this.changeRegion({ anchor, keyframes: this.region.keyframes.filter(({ frame }) => frame !== this.frame) }).commit();
+    const keyframes = this.region.keyframes.filter(({ frame }) => frame !== this.frame);
+    this.changeRegion({ anchor, keyframes }).commit();
   }
 }

@@ -2,6 +2,7 @@
 // and `sphere.grow`, which make the holes that count; a test holds the two together.
 
 const DABS_PER_RADIUS = 8;
+const FARTHEST = 178;
 const NUDGE = [1.3e-9, 0.7e-9, 2.1e-9];
 const modulo = (value, period) => ((value % period) + period) % period;
 
@@ -154,8 +155,10 @@ function poseAt(keyframes, frame) {
 function placingAt({ keyframes, anchor }, frame) {
   if (!keyframes.length) return { scale: 1, forward: (v) => v, back: (v) => v };
   const [{ pose, scale }, home] = [poseAt(keyframes, frame), axes(...(anchor ?? keyframes[0].centre))];
-  const map = (from, factor, to) => (v) =>
-    outOf(to, polar(factor === 1 ? angle(from[2], v) : Math.min(factor * angle(from[2], v), 3.1 / RAD), bearing(from, v)));
+  const map = (from, factor, to) => (v) => {
+    const away = Math.min(factor * angle(from[2], v), factor === 1 ? 180 : FARTHEST);
+    return outOf(to, polar(away, bearing(from, v)));
+  };
   return { pose, scale, forward: map(home, scale, pose), back: map(pose, 1 / scale, home) };
 }
 

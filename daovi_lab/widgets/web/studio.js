@@ -5,7 +5,7 @@ const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
 
 class Studio {
   constructor(host, model) {
-    const { width, height, count, rate, file, styles } = model.get("setup");
+    const { width, height, count, rate, file, styles, earlier } = model.get("setup");
     this.model = model;
     this.kernel = new Kernel(model);
     this.frames = new Frames(this.kernel, count, model.get("first_frame"), (error) => this.say(error, true));
@@ -23,6 +23,10 @@ class Studio {
     const last = [this.resultRow(file), this.measures, this.status];
     mount(host, styles, (event) => this.key(event), ...rows, ...last);
     this.toolbar.choose("Brush");
+    if (earlier) {
+      this.editor.done.push(earlier);
+      this.say("The last studio for this file had a drawing that was not saved. Undo brings it back.");
+    }
     this.timeline.go(0);
     this.consult();
   }

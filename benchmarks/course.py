@@ -1,0 +1,133 @@
+"""How long the lessons take, and how soon the widgets answer in JupyterLab. It needs Chromium; Linux and macOS.
+
+python benchmarks/course.py [lessons | studio | sliders]
+"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import cv2
+from speed import measured, save, show, timed, walk
+
+import daovi_lab as dl
+from daovi_lab.lab import copies
+from daovi_lab.masks import Cap, RandomShapes
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from jupyter_lab import Notebook, chromium, drag, flat, server, watched_page
+
+# The seconds from `act()` until `done()`, and the next refresh of the screen. Timed in the page, with no polling.
+ANSWER = """async (target, value) => {{
+    const refresh = () => new Promise(requestAnimationFrame);
+    const [state, act] = [() => {state}, () => {{ {act} }}];
+    const [before, start] = [state(), performance.now()];
+    act();
+    while (!({done})) await refresh();
+    await refresh();
+    return (performance.now() - start) / 1000;
+}}"""
+MOVE = "target.value = value; for (const kind of ['input', 'change']) target.dispatchEvent(new Event(kind))"
+
+
+def answer(target, state, act, value=None, done="state() !== before"):
+    return target.evaluate(ANSWER.format(state=state, act=act, done=done), value)
+
+
+def lessons(folder: Path) -> None:
+    """Each lesson under papermill, start-up included, beside importing the package."""
+    unit, _ = measured([sys.executable, "-c", "import daovi_lab.course, daovi_lab.widgets"])
+    for lesson in copies.lessons():
+        seconds, peak = measured([sys.executable, "-m", "papermill", "--cwd", folder, lesson, folder / lesson.name])
+        show(f"Lesson {lesson.stem[:2]}", seconds, unit, "importing the package", peak)
+
+
+def studio(folder: Path) -> None:
+    """On 100 frames at 960×480, under a nadir cap and random shapes."""
+    frames = (cv2.resize(frame, (960, 480), interpolation=cv2.INTER_CUBIC) for frame in walk(100, 480))
+    clip = save(frames, (480, 960), 100, folder / "clip.mp4")
+    recipe = dl.Recipe.of(Cap(centre=(0, -90), radius=20), grow=1).model_copy(update={"random": RandomShapes(seed=1)})
+    recipe.save(folder / "mask.json")
+    job = timed(lambda: dl.inpaint(clip, recipe))
+    in_python = dl.Studio(clip, folder / "mask.json")
+    show("A draft, function", timed(lambda: in_python.preview(50), 5), job, "the whole job")
+    show("A frame in full, function", timed(lambda: in_python.preview(50, full=True)), job, "the whole job")
+
+    with server(folder) as lab, chromium() as browser, watched_page(browser) as page:
+        sent = []
+        page.on("websocket", lambda socket: socket.on("framesent", lambda frame: sent.append(frame)))
+        notebook = Notebook.empty(page, lab, folder)
+        output = notebook.show("import daovi_lab as dl\ndl.Studio('clip.mp4')")
+        output.get_by_text("Whole clip").wait_for(timeout=120_000)
+        trip = timed(lambda: notebook.value("0"), 9)
+        own, canvas = "target.getRootNode().host.studio", output.locator("canvas.flat")
+
+        canvas.hover()
+        page.mouse.down()
+        sent.clear()
+        box = canvas.bounding_box()
+        point = f"clientX: {box['x']} + value * {box['width']}, clientY: {box['y'] + box['height'] / 4}, pointerId: 1"
+        paint = f"target.dispatchEvent(new PointerEvent('pointermove', {{ {point} }}))"
+        steps = [answer(canvas, f"{own}.stage.pictures", paint, 0.5 + step / 50) for step in range(40)]
+        show(
+            f"A step of the brush ({len(sent)} messages to the kernel)", statistics.median(steps), trip, "a round trip"
+        )
+        page.mouse.up()
+
+        output.get_by_text("Whole clip").wait_for(timeout=120_000)
+        for name, state, values in (("Frame", "image", range(10, 55, 5)), ("Grow", "stage.pictures", range(2, 11))):
+            slider = output.get_by_role("slider", name=name)
+            times = [answer(slider, f"{own}.{state}", MOVE, value) for value in values]
+            show(f"The studio's {name} slider", statistics.median(times), trip, "a round trip")
+
+        output.get_by_role("slider", name="Grow").fill("1")
+        preview, times = output.get_by_role("button", name="Preview"), []
+        for wait in range(0, 3500, 500):  # at all stages of the survey that an edit sets off
+            drag(canvas, flat(wait / 20, 0))
+            page.wait_for_timeout(wait)
+            times.append(answer(preview, f"{own}.stage.pictures.right", "target.click()", done="state()"))
+            preview.click()
+        show("Preview after an edit, median", statistics.median(times), job, "the whole job")
+        show("Preview after an edit, slowest", max(times), job, "the whole job")
+
+        slider = notebook.show("dl.Viewer('clip.mp4')").get_by_role("slider", name="Frame")
+        times = [answer(slider, "[...daoviProjectors.values()][0].loaded[0]", MOVE, value) for value in range(9)]
+        show("The viewer's Frame slider", statistics.median(times), trip, "a round trip")
+
+
+def sliders(folder: Path) -> None:
+    """The first slider, or the click, of each picture in the lessons that the kernel redraws."""
+    press = "target.dispatchEvent(new KeyboardEvent('keydown', { key: value, bubbles: true }))"
+    pictures = "[...target.closest('.jp-OutputArea-output').querySelectorAll('.widget-html')].at(-1).innerHTML"
+    with server(folder) as lab, chromium() as browser:
+        for lesson in copies.copy_course(folder):
+            if "Explore(" not in lesson.read_text(encoding="utf-8"):
+                continue
+            with watched_page(browser) as page:
+                notebook = Notebook(page, lab, lesson.name)
+                notebook.command("notebook:run-all-cells")
+                page.wait_for_timeout(3000)
+                trip, controls = timed(lambda: notebook.value("0"), 9), page.locator(".noUi-handle, .daovi-picker")  # noqa: B023
+                for output in page.locator(".jp-OutputArea-output", has=controls).all():
+                    control = output.locator(controls).first
+                    control.scroll_into_view_if_needed()
+                    times = [answer(control, pictures, press, key) for key in ["ArrowRight", "ArrowLeft"] * 5]
+                    name = "".join(output.locator(".widget-slider .widget-label").all_inner_texts()[:1]) or "click"
+                    show(f"Lesson {lesson.stem[:2]}, {name}", statistics.median(times), trip, "a round trip")
+
+
+def main() -> None:
+    cases = {case.__name__: case for case in (lessons, studio, sliders)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("case", nargs="?", choices=cases)
+    chosen = parser.parse_args().case
+    print("| work | time | ratio | peak memory |\n|---|---|---|---|")
+    for name in [chosen] if chosen else cases:
+        with tempfile.TemporaryDirectory() as folder:
+            cases[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main()
