@@ -14,6 +14,8 @@ from ..sphere import Size
 from .raster import Floats, axes, direction, paint_caps, paint_polygon
 from .shapes import Cap, Number, Place, Shape, Stroke, Turn, Whole, check_joined, dabs
 
+_FARTHEST = math.radians(178)  # scaling stops short of the point opposite the anchor, where all bearings meet
+
 FrameNumber = Annotated[Whole, Field(ge=0, le=10_000_000)]
 
 
@@ -98,5 +100,5 @@ def _scaled(points: Floats, scale: float) -> Floats:
     if scale == 1:
         return points
     x, y, z = points.T
-    away, bearing = np.minimum(np.arctan2(np.hypot(x, y), z) * scale, 3.1), np.arctan2(y, x)
+    away, bearing = np.minimum(np.arctan2(np.hypot(x, y), z) * scale, _FARTHEST), np.arctan2(y, x)
     return np.stack([np.sin(away) * np.cos(bearing), np.sin(away) * np.sin(bearing), np.cos(away)], -1)

@@ -199,12 +199,10 @@ def test_random_masks_coverage_and_previews(notebook):
     assert (studio.holes() == masks.random_masks(COUNT, SIZE, 7).numpy()).all()
     studio.press("Random masks", "Cap")
     drag(studio.flat, flat(0, -89), flat(0, -59))  # a camera that only turns never sees its nadir
-    expect(studio.measures).to_contain_text(
-        re.compile(r"Whole clip: 6\.\d% on average. No frame sees about (9\d|100)%")
-    )
+    expect(studio.measures).to_contain_text(re.compile(r"Whole clip: 6\.\d% on average. About (9\d|100)% of the hole"))
 
     notebook.value("0", "studio.recipe = dl.Recipe.of(dl.masks.Cap(centre=(0, 0), radius=10))")
-    expect(studio.measures).to_contain_text(re.compile(r"0\.[78]% on average. No frame sees about 0"))
+    expect(studio.measures).to_contain_text(re.compile(r"0\.[78]% on average. About 0% of the hole"))
     studio.press("Preview")
     expect(studio.status).to_contain_text("A draft, from a few frames nearby. 0% of")
     studio.press("Full quality")

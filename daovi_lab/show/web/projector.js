@@ -15,7 +15,8 @@ const vec3 YELLOW = vec3(1.0, 0.84, 0.04);
 uniform sampler2D left, right, hole;
 uniform mat3 camera;
 uniform vec2 span, pixel;  // span: the tangents of half the view, or zero for the flat panorama
-uniform float wipe, tint, outline, blur;
+uniform vec2 blur;  // the level of detail, left and right
+uniform float wipe, tint, outline;
 in vec2 place;
 out vec4 colour;
 
@@ -29,7 +30,7 @@ float hidden(vec2 at) { return smoothstep(0.3, 0.7, textureLod(hole, lookup(at),
 void main() {
   bool isLeft = place.x < 2.0 * wipe - 1.0;
   vec2 uv = lookup(place);
-  vec3 rgb = isLeft ? textureLod(left, uv, blur).rgb : textureLod(right, uv, blur).rgb;
+  vec3 rgb = isLeft ? textureLod(left, uv, blur.x).rgb : textureLod(right, uv, blur.y).rgb;
   if (outline > 0.0 && isLeft) {
     vec2 x = vec2(pixel.x, 0), y = vec2(0, pixel.y);
     float here = hidden(place);
@@ -94,8 +95,9 @@ class Projector {
     gl.uniformMatrix3fv(this.uniform("camera"), false, camera.flat());
     gl.uniform2fv(this.uniform("span"), span);
     gl.uniform2f(this.uniform("pixel"), (3 * devicePixelRatio) / width, (3 * devicePixelRatio) / height);
-    const blur = Math.log2((left.width / width) * (span[0] ? span[0] / Math.PI : 1)) - 0.5;
-    for (const [name, value] of Object.entries({ wipe: right ? wipe : 1, tint, outline: hole ? 1 : 0, blur })) {
+    const blur = (source) => Math.log2((source.width / width) * (span[0] ? span[0] / Math.PI : 1)) - 0.5;
+    gl.uniform2f(this.uniform("blur"), blur(left), blur(right ?? left));
+    for (const [name, value] of Object.entries({ wipe: right ? wipe : 1, tint, outline: hole ? 1 : 0 })) {
       gl.uniform1f(this.uniform(name), value);
     }
     gl.drawArrays(gl.TRIANGLES, 0, 3);

@@ -198,8 +198,8 @@ class Studio {
     this.kernel.ask("survey", { drawing: this.editor.committed }, ({ frames, coverage, unseen, error }) => {
       this.surveyed = Boolean(error) || frames === this.timeline.count;
       const span = this.surveyed ? "Whole clip" : `First ${frames} frames`;
-      const figures = `${span}: ${percent(coverage)} on average. No frame sees about ${percent(unseen)} of the hole.`;
-      this.measures.lastChild.textContent = coverage ? figures : "";
+      const never = `About ${Math.round(100 * unseen)}% of the hole is never seen.`;
+      this.measures.lastChild.textContent = coverage ? `${span}: ${percent(coverage)} on average. ${never}` : "";
       if (error) this.say(error, true);
     });
   }
@@ -212,10 +212,11 @@ class Studio {
   }
 
   redraw() {
-    const { recipe, frame, draft } = this.editor;
+    const { recipe, committed, frame, draft } = this.editor;
     const drifters = recipe.random ? this.model.get("drifters") : [];
     const hole = this.painter.hole(recipe, drifters, frame, draft);
-    this.stage.pictures = { left: this.image, right: this.fill?.image, hole, names: ["mask", this.fill?.name] };
+    const fill = draft || recipe !== committed ? null : this.fill; // it would cover an edit under way
+    this.stage.pictures = { left: this.image, right: fill?.image, hole, names: ["mask", fill?.name] };
     this.measures.firstChild.textContent = `This frame: ${percent(hole.coverage())} of the sphere.`;
     this.updateControls();
     this.stage.draw();
@@ -233,7 +234,8 @@ class Studio {
     if (recipe === this.listed && chosen === this.regions.selectedIndex && region === this.marked) return;
     [this.listed, this.marked] = [recipe, region];
     if (recipe.random) this.seed.value = recipe.random.seed;
-    this.regions.replaceChildren(...recipe.regions.map(({ name }, i) => element("option", {}, name || `region ${i + 1}`)));
+    const names = recipe.regions.map(({ name }, i) => name || `region ${i + 1}`);
+    this.regions.replaceChildren(...names.map((name) => element("option", {}, name)));
     this.regions.selectedIndex = chosen;
     const share = (at) => `${clamp((100 * at) / (this.timeline.count - 1), 0, 100)}%`;
     const marks = region.keyframes.map(({ frame }) => {
@@ -248,7 +250,7 @@ class Studio {
 
   overlay(pane) {
     const centres = this.editor.region.keyframes.map(({ centre }) => direction(centre));
-    if (centres.length > 1 && !this.fill) {
+    if (centres.length > 1 && !this.stage.pictures.right) {
       pane.trace(centres, "#ffd60a");
       for (const centre of centres) pane.trace(circle(centre, 1), "#ffd60a");
     }
