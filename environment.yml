@@ -18,6 +18,7 @@ dependencies:
   - pydantic>=2.8
   - pyyaml>=6
   - safetensors>=0.5
+  - scipy>=1.13
   - tqdm>=4.66
   - typer>=0.16
   - pip

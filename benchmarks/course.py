@@ -40,7 +40,8 @@ def lessons(folder: Path) -> None:
     """Each lesson under papermill, start-up included, beside importing the package."""
     unit, _ = measured([sys.executable, "-c", "import daovi_lab.course, daovi_lab.widgets"])
     for lesson in copies.lessons():
-        seconds, peak = measured([sys.executable, "-m", "papermill", "--cwd", folder, lesson, folder / lesson.name])
+        options = ("--cwd", folder, "--no-progress-bar", "--log-level", "WARNING")
+        seconds, peak = measured([sys.executable, "-m", "papermill", *options, lesson, folder / lesson.name])
         show(f"Lesson {lesson.stem[:2]}", seconds, unit, "importing the package", peak)
 
 

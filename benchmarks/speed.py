@@ -19,8 +19,10 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from daovi_lab import inpaint, media, scenes, sphere
+from daovi_lab.experiments import frame_scores
 from daovi_lab.media import Frame
 
 # Run from a small process: a child's peak memory counts from that of its parent.
@@ -138,8 +140,21 @@ def training(folder: Path, options: argparse.Namespace) -> None:
         show(f"A training step of `{preset}`", seconds, unit, "one of `tiny`", peak)
 
 
+def metrics(_: Path, __: argparse.Namespace) -> None:
+    """PSNR, SSIM, WS-PSNR and WS-SSIM on 100 frames at 304×152, beside scikit-image's first two."""
+    truth = walk(100, 304)
+    pairs = list(zip(np.roll(truth, 1, 2), truth, strict=True))
+
+    def theirs() -> None:
+        for pair in pairs:
+            peak_signal_noise_ratio(*pair), structural_similarity(*pair, win_size=65, channel_axis=-1)
+
+    ours = timed(lambda: [frame_scores(*pair) for pair in pairs], 5)
+    show("Four metrics, one frame after another", ours, timed(theirs, 5), "scikit-image's two")
+
+
 def main() -> None:
-    cases = {case.__name__: case for case in (small, long, large, training)}
+    cases = {case.__name__: case for case in (small, long, large, training, metrics)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("case", nargs="?", choices=cases)
     parser.add_argument("--frames", type=Path, help="for `small`: your own 100 frames")

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .demo import demo_film
     from .errors import InputError
+    from .experiments import evaluate
     from .jobs import Report, Result, inpaint, inpaint_file
     from .masks import Recipe
     from .show import Viewer
@@ -30,6 +31,7 @@ __all__ = [
     "Studio",
     "Viewer",
     "demo_film",
+    "evaluate",
     "inpaint",
     "inpaint_file",
     "train",
@@ -41,11 +43,12 @@ _HOMES = {
     "Studio": "widgets",
     "Viewer": "show",
     "demo_film": "demo",
+    "evaluate": "experiments",
     "train": "training",
 }
 _PACKAGES = (
     *("sphere", "media", "scenes", "nets", "motion", "masks", "inpainting", "training"),
-    *("show", "widgets", "course"),
+    *("show", "experiments", "widgets", "course"),
 )
 _SHOW_THEMSELVES = {"jobs": "Result", "scenes.render": "Film", "media.footage": "Footage"}
 

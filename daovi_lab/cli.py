@@ -87,6 +87,45 @@ def train(
 
 
 @app.command()
+def evaluate(
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Gets clips.csv and report.html.")],
+    method: Annotated[list[str] | None, _setting("NAME", "One of ours. Default: propagate and daovi.")] = None,
+    checkpoint: Annotated[list[Path] | None, _setting("FILE", "A network from `train`.")] = None,
+    outputs: Annotated[list[Path] | None, _setting("FOLDER", "What another tool made of an exported test set.")] = None,
+    data: Annotated[
+        Path | None, _setting("FOLDER", "ODV360, any clips, or an exported test set. Default: generated scenes.")
+    ] = None,
+    clips: Annotated[int | None, _setting("COUNT", "Use only the first. Default: all, or 10 generated.")] = None,
+    frames: Annotated[int | None, _setting("COUNT", "Of each clip. Default: 100.")] = None,
+    width: Annotated[int | None, _setting("PIXELS", "To resize the clips to. Default: 304.")] = None,
+    seed: Annotated[int | None, _setting("NUMBER", "Of the masks and the generated scenes. Default: 0.")] = None,
+    i3d: Annotated[Path | None, _setting("FILE", "I3D's weights, for VFID.")] = None,
+    dino: Annotated[bool, Option("--dino", help="Add a Fréchet distance on DINOv2, which is downloaded.")] = False,
+    device: Annotated[str | None, _setting("NAME", "A torch device for our methods. Default: cpu.")] = None,
+    export: Annotated[bool, Option("--export", help="Score nothing, and write the clips and masks.")] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score methods on the same clips and masks. Repeat --method, --checkpoint and --outputs to compare several."""
+    from . import experiments
+
+    given = {"data": data, "clips": clips, "frames": frames, "width": width, "seed": seed}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    options["progress"] = sys.stderr.isatty()
+    if export:
+        if method or checkpoint or outputs or i3d or dino:
+            raise InputError("--export scores nothing: export first, and then give that folder as --data")
+        print(f"Wrote {experiments.export_test_set(output, **options)} clips to {output}.")
+        return
+    ours = {"device": device or "cpu"}
+    named = method or ([] if checkpoint or outputs else ["propagate", "daovi"])
+    methods: dict[str, Any] = {name: ours | {"method": name} for name in named}
+    for path, entrant in [*((p, ours | {"checkpoint": p}) for p in checkpoint or []), *((p, p) for p in outputs or [])]:
+        methods[f"./{path}" if str(path) in methods else str(path)] = entrant
+    print(experiments.evaluate(methods, output, i3d=i3d, dino=dino, overwrite=overwrite, **options))
+    print(f"Wrote {output / 'report.html'}.")
+
+
+@app.command()
 def demo(
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where to write.")] = Path("demo"),
     overwrite: Overwrite = False,

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from .. import masks, motion, nets, scenes, sphere
+from ..experiments.intervals import Interval
+from ..experiments.similarity import decibels
 from ..jobs import Result, inpaint
 from ..masks import Recipe
 from ..training import losses
@@ -247,6 +249,20 @@ def hole_l1(answer: Answer) -> None:
     _expect(answer(truth + 0.1, truth, holes), 0.1, "when every value is 0.1 too bright")
     result = truth + (_noise(2, 3, *SIZE, seed=1) - 0.5) * torch.linspace(0, 1, SIZE[0])[:, None]
     _expect(answer(result, truth, holes), losses.l1(result[None], truth[None], holes[None])[0] / 2, "for uneven errors")
+
+
+@_judge
+def averaging_gap(answer: Answer) -> None:
+    for errors in ([25.0, 25.0], [1.0, 100.0], [3.0, 40.0, 700.0]):
+        gap = np.mean([decibels(error) for error in errors]) - decibels(float(np.mean(errors)))
+        _expect(answer(torch.tensor(errors)), gap, f"for the errors {errors}")
+
+
+@_judge
+def paired_margin(answer: Answer) -> None:
+    first = 20 + 15 * _noise(8)
+    second = first + _noise(8, seed=1)
+    _expect(answer(first, second, 2.3646), Interval.of((first - second).tolist()).margin, "for eight clips", 1e-3)
 
 
 @_judge

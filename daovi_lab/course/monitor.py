@@ -13,7 +13,7 @@ from ..training.run_folder import Record
 from .plots import curves
 
 POINTS = 60  # of the loss curve; each is the mean of the steps since the last
-PAUSE = 4.0  # seconds between drawings
+PAUSE = 4.0  # seconds between drawings, or a hundredth of the time so far
 
 
 class Monitor:
@@ -25,7 +25,7 @@ class Monitor:
 
     def __call__(self, record: Record) -> None:
         self.log.append(record)
-        if "validation" in record or time.monotonic() - self._drawn > PAUSE:
+        if "validation" in record or time.monotonic() - self._drawn > max(PAUSE, record["seconds"] / 100):
             self.show(self.log)
 
     def show(self, log: list[Record]) -> None:

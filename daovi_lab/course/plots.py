@@ -1,39 +1,21 @@
 """The lessons' drawings. Each returns a picture, for a `Gallery`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import cv2
-import numpy as np
 import torch
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from .. import media, sphere
 from ..media import Frame
-from ..show import BLUE, GREEN, RED, YELLOW, tinted
+from ..show import YELLOW, tinted
+from ..show.charts import curves
 from ..show.pictures import Colour, as_frame
 
-COLOURS = (BLUE, RED, GREEN, (0.6, 0.4, 0.8), (0.85, 0.65, 0.0), (0.4, 0.4, 0.4))
+__all__ = ["arrows", "curves", "dots", "feature_colours", "graticule", "outlined", "view"]
+
 _SUBPIXEL_BITS = 4
-
-
-def curves(x: Iterable[Any], lines: Mapping[str, Iterable[Any]], xlabel: str, ylabel: str, **axes: Any) -> Frame:
-    """A chart of named lines. `axes` are matplotlib's properties, such as `ylim` or `xscale`."""
-    figure = Figure((5.6, 3.1), dpi=135, layout="constrained")
-    plot, across = figure.subplots(), [float(value) for value in x]
-    for index, (name, line) in enumerate(lines.items()):
-        style = "." * (len(across) < 16) + ("--" if index % 2 else "-")
-        plot.plot(across, [float(value) for value in line], style, label=name, color=COLOURS[index % len(COLOURS)])
-    plot.set(xlabel=xlabel, ylabel=ylabel, **axes)
-    plot.grid(alpha=0.25)
-    plot.spines[["top", "right"]].set_visible(False)
-    if len(lines) > 1:
-        figure.legend(loc="outside upper center", ncols=len(lines), fontsize=9, frameon=False, columnspacing=1)
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    return np.array(canvas.buffer_rgba())[..., :3]
 
 
 def view(image: Tensor, longitude: float = 0.0, latitude: float = -90.0, fov: float = 90.0, side: int = 300) -> Tensor:

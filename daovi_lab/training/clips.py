@@ -52,11 +52,10 @@ def find_clips(data: Data, shortest: int) -> tuple[list[Clip], list[Clip]]:
     return [_recorded(path, data, shortest) for path in train], [_recorded(path, data, shortest) for path in validation]
 
 
-def split_folder(root: Path) -> tuple[list[Path], list[Path]]:
-    """The videos and frame folders under `root`, for training and for validation.
+def sets_under(root: Path) -> dict[str, list[Path]]:
+    """The videos and frame folders under `root`, as `train`, `val` and `test`.
 
-    Folder names decide, as in ODV360: a test set is left alone, and low-resolution copies are used only if
-    there is nothing better.
+    Folder names decide, as in ODV360. Low-resolution copies are used only if there is nothing better.
     """
     if not root.exists():
         raise InputError(f"{root} does not exist")
@@ -65,9 +64,13 @@ def split_folder(root: Path) -> tuple[list[Path], list[Path]]:
         words = [part.lower().split("_")[0] for part in path.relative_to(root).parts[:-1]]
         split = next((_SPLITS[word] for word in words if word in _SPLITS), "train")
         sets[split].append(("lr" in words, path))
-    train, validation = (
-        [path for low, path in sets[name] if not low] or [path for _, path in sets[name]] for name in ("train", "val")
-    )
+    return {name: [path for low, path in own if not low] or [path for _, path in own] for name, own in sets.items()}
+
+
+def split_folder(root: Path) -> tuple[list[Path], list[Path]]:
+    """The clips under `root` for training and for validation. A test set is left alone."""
+    sets = sets_under(root)
+    train, validation = sets["train"], sets["val"]
     if not train:
         found = "only clips for validation or testing" if sets["val"] or sets["test"] else "no videos or frame folders"
         raise InputError(f"{root} holds {found}, so there is nothing to train on")

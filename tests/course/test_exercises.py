@@ -50,6 +50,8 @@ SLIPS = {
     "mix_branches": [("softmax(0)", "softmax(1)"), ("softmax(0)", "sigmoid()")],
     "one_output": [(" * modulation", ""), ("(places,", "(places.flip(-1),")],
     "hole_l1": [("sphere.area_weights(holes.shape[1]) * ", ""), (".mean(1)", ".sum(1)")],
+    "averaging_gap": [("10 * ", "20 * "), (".log10()", ".log()")],
+    "paired_margin": [("(first - second).std()", "(first.var() + second.var()).sqrt()"), (" ** 0.5", "")],
     "mirror_flow": [(" * torch.tensor([-1, 1])[:, None, None]", ""), ("flow.flip(-1)", "flow")],
 }
 

@@ -1,0 +1,19 @@
+"""Metrics, and the evaluation of methods on frozen clips and masks."""
+
+from .evaluation import Evaluation
+from .frechet import frechet_distance
+from .intervals import Interval
+from .job import evaluate, export_test_set
+from .scores import METRICS, score_clip
+from .similarity import frame_scores
+
+__all__ = [
+    "METRICS",
+    "Evaluation",
+    "Interval",
+    "evaluate",
+    "export_test_set",
+    "frame_scores",
+    "frechet_distance",
+    "score_clip",
+]

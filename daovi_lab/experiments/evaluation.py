@@ -1,0 +1,72 @@
+"""What an evaluation found."""
+
+import csv
+import io
+from dataclasses import dataclass, field
+
+from ..media import Frame
+from ..show import Table
+from .intervals import Interval
+from .scores import METRICS, ClipScores
+
+DISTANCES = {
+    "VFID": "the Fréchet distance between I3D's features of the filled clips and the true ones: lower is better",
+    "FD-DINOv2": "the Fréchet distance on DINOv2's features of 8 frames a clip. It is not VFID: lower is better",
+}
+
+
+@dataclass(repr=False)
+class Evaluation:
+    """Each method's scores on each clip. The first method is the reference. In a notebook it shows its table."""
+
+    description: str
+    scores: dict[str, dict[str, ClipScores]]  # by method, then by clip
+    distances: dict[str, dict[str, float]] = field(default_factory=dict)  # by method, then by one of `DISTANCES`
+    samples: dict[str, dict[str, Frame]] = field(default_factory=dict)  # by clip: its middle frame in each version
+
+    def mean(self, method: str, metric: str) -> Interval:
+        """Over the clips."""
+        return Interval.of(clip.figures[metric] for clip in self.scores[method].values())
+
+    def difference(self, method: str, metric: str) -> Interval:
+        """From the reference, clip by clip. Clips differ far more than methods, and pairing takes that out."""
+        pairs = zip(self.scores[method].values(), next(iter(self.scores.values())).values(), strict=True)
+        return Interval.of(own.figures[metric] - reference.figures[metric] for own, reference in pairs)
+
+    def table(self) -> Table:
+        rows = {}
+        for method in self.scores:
+            rows[method] = {m.title: f"{self.mean(method, name):.{m.digits}f}" for name, m in METRICS.items()}
+            rows[method] |= {name: f"{value:.3f}" for name, value in self.distances.get(method, {}).items()}
+        return Table(rows)
+
+    def compared(self, method: str, metric: str) -> str:
+        """A `difference` in words."""
+        difference = self.difference(method, metric)
+        return f"{difference:+.{METRICS[metric].digits}f}" + ", not distinguishable" * (not difference.excludes_zero)
+
+    def csv(self) -> str:
+        """A row for each method and clip."""
+        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+        writer.writerow(["method", "clip", *METRICS])
+        for method, clips in self.scores.items():
+            for clip, scores in clips.items():
+                writer.writerow([_as_text(method), _as_text(clip), *(f"{scores.figures[m]:.7g}" for m in METRICS)])
+        return text.getvalue()
+
+    def __repr__(self) -> str:
+        reference, *others = self.scores
+        lines = [f"{reference}: {self.mean(reference, 'hole_psnr'):.2f} dB in the holes"]
+        lines += [
+            f"{m}: {self.mean(m, 'hole_psnr'):.2f} dB; against {reference}, {self.compared(m, 'hole_psnr')}"
+            for m in others
+        ]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name

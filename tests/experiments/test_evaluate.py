@@ -1,0 +1,142 @@
+"""`evaluate`: frozen masks, other tools' outputs, and what it writes."""
+
+import csv
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import pan, read_all, save_frames, save_video
+
+import daovi_lab as dl
+from daovi_lab import InputError
+from daovi_lab.experiments import export_test_set
+from daovi_lab.experiments.cases import Protocol, find_cases
+
+SMALL = {"frames": 4, "width": 96}
+TELEA = {"telea": {"method": "telea"}}
+
+
+def untouched(frames, _):
+    return frames
+
+
+@pytest.fixture
+def clips(tmp_path):
+    (folder := tmp_path / "clips").mkdir()
+    save_frames(pan(5, name="forest"), folder / "forest")
+    save_frames(pan(3, name="sunset"), folder / "=sunset")
+    save_video(pan(6, step=2), folder / "video.mp4")
+    return folder
+
+
+def test_a_method_never_sees_the_truth_and_cannot_spoil_it_for_the_next(clips):
+    def vandal(frames, holes):
+        assert not frames[holes].any()
+        result = frames.copy()
+        frames[:], holes[:] = 9, False
+        return result
+
+    found = dl.evaluate({"vandal": vandal, "black": untouched} | TELEA, data=clips, **SMALL)
+    assert found.compared("black", "hole_psnr") == "+0.00 ± 0.00, not distinguishable"
+    assert found.difference("telea", "hole_psnr").mean > 5
+
+
+def test_pairing_finds_a_small_effect_that_the_means_hide(clips):
+    def tinged(level):
+        return lambda frames, holes: np.where(holes[..., None], np.uint8(level), frames)
+
+    found = dl.evaluate({"black": tinged(0), "nearly": tinged(1)}, clips=6, frames=2, width=64)
+    assert found.difference("nearly", "hole_psnr").excludes_zero
+    assert found.difference("nearly", "hole_psnr").mean < found.mean("black", "hole_psnr").margin
+
+
+def test_a_clip_keeps_its_masks_when_others_go_and_a_seed_changes_them(clips):
+    def holes(**more):
+        return {case.name: case.load()[1] for case in find_cases(Protocol(data=clips, **SMALL, **more))[0]}
+
+    before = holes()
+    (clips / "video.mp4").unlink()
+    assert (holes()["forest"] == before["forest"]).all()
+    assert (holes(seed=1)["forest"] != before["forest"]).any()
+    assert (before["forest"] != before["video"]).any()
+
+
+def test_of_odv360_the_test_split_is_used_at_its_best_resolution(tmp_path):
+    for part in ("training/HR", "testing/HR", "testing/LR"):
+        (tmp_path / part).mkdir(parents=True)
+        save_frames(pan(2), tmp_path / part / "0000")
+    cases, description = find_cases(Protocol(data=tmp_path))
+    assert [case.name for case in cases] == ["testing-HR-0000"]
+    assert description.startswith("The test clips")
+
+
+def test_another_tools_outputs_score_as_the_same_method_does_here(clips, tmp_path):
+    def run(*words):
+        return subprocess.check_output([sys.executable, "-m", "daovi_lab", "evaluate", *words], cwd=tmp_path, text=True)
+
+    run("--data", "clips", "--frames", "4", "--width", "96", "--export", "-o", "set")
+    for frames in (tmp_path / "set" / "frames").iterdir():
+        masks = tmp_path / "set" / "masks" / frames.name
+        assert not read_all(frames)[read_all(masks) > 0].any()
+        dl.inpaint_file(frames, tmp_path / "<i>theirs" / frames.name, masks, grow=0, method="telea")
+    said = run("--data", "set", "--method", "telea", "--outputs", "<i>theirs", "-o", "out")
+    assert "against telea, +0.00 ± 0.00, not distinguishable" in said
+
+    table = (tmp_path / "out" / "clips.csv").read_text(encoding="utf-8")
+    assert table.startswith(dl.evaluate(TELEA, data=clips, **SMALL).csv())  # masks made in another process
+    assert {row["clip"] for row in csv.DictReader(table.splitlines())} == {"'=sunset", "forest", "video"}
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "uniform window of 47 pixels" in page
+    assert "<i>" not in page
+    assert page.count("<img") == page.count('src="data:') > 12
+
+
+def test_outputs_that_do_not_belong_to_the_clips_are_refused(clips, tmp_path):
+    export_test_set(tmp_path / "set", data=clips, seed=1, **SMALL)
+    theirs = {"theirs": tmp_path / "theirs"}
+    for frames in (tmp_path / "set" / "frames").iterdir():
+        masks = tmp_path / "set" / "masks" / frames.name
+        dl.inpaint_file(frames, tmp_path / "theirs" / f"{frames.name}.mp4", masks, grow=0, method="telea")
+    assert dl.evaluate(theirs | TELEA, data=tmp_path / "set").difference("telea", "hole_psnr").mean < 0.5
+
+    others = {
+        "outside the holes": {"data": clips, **SMALL},
+        "has 4 frames of 96×48, but its clip has 2": {"data": clips, "frames": 2, "width": 96},
+        "named scene-000, not 0": {"clips": 1, **SMALL},
+    }
+    for index, (message, protocol) in enumerate(others.items()):
+        export_test_set(tmp_path / f"other{index}", **protocol)
+        with pytest.raises(InputError, match=message):
+            dl.evaluate(theirs, tmp_path / "out", data=tmp_path / f"other{index}")
+    with pytest.raises(InputError, match="export one"):
+        dl.evaluate(theirs, data=clips, seed=1, **SMALL)
+    with pytest.raises(InputError, match="its seed cannot be changed"):
+        dl.evaluate(theirs, data=tmp_path / "set", seed=2)
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_output_folder_loses_nothing_unasked(clips, tmp_path):
+    dl.evaluate(TELEA, tmp_path / "out", data=clips, **SMALL)
+    with pytest.raises(InputError, match="--overwrite"):
+        dl.evaluate(TELEA, tmp_path / "out", data=clips, **SMALL)
+    dl.evaluate({"$\\x$": untouched} | TELEA, tmp_path / "out", data=clips, clips=1, overwrite=True, **SMALL)
+    with pytest.raises(InputError, match="holds =sunset"):
+        dl.evaluate(TELEA, clips, data=clips, overwrite=True, **SMALL)
+
+
+@pytest.mark.parametrize(
+    ("methods", "options", "message"),
+    [
+        ({"a": {"metod": "telea"}}, {}, "did you mean 'method'"),
+        ({"a": {"grow": 2}}, {}, "takes no grow"),
+        ({"a": "telea"}, {}, "should be a dict of settings"),
+        ({"a": lambda frames, _: frames / 255}, {"clips": 1, **SMALL}, "should return uint8"),
+        (TELEA, {"widht": 96}, "did you mean 'width'"),
+        (TELEA, {"width": 4096}, "too much to hold"),
+        (TELEA, {"clips": 1, "dino": True}, "at least two clips"),
+    ],
+)
+def test_a_bad_request_is_named(methods, options, message):
+    with pytest.raises(InputError, match=message):
+        dl.evaluate(methods, **options)
