@@ -160,7 +160,7 @@ def book(
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where to write.")] = Path("book"),
     no_solutions: NoSolutions = False,
 ) -> None:
-    """Run every lesson and render the course as HTML. It takes about six minutes."""
+    """Run every lesson and render the course as HTML. It takes about seven minutes."""
     from .lab.book import make_book
 
     make_book(output.expanduser(), solutions=not no_solutions)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 _COLOURS = {"✓": "#1a9e6a", "✗": "#e0592a", "○": "#888888"}
-REFUTED = "✗ Not in this run"
+REFUTED = "✗ Not as the lesson says"
 
 
 @dataclass(frozen=True, repr=False)

@@ -21,6 +21,7 @@ from nbformat import NotebookNode
 from pygments.formatters.html import HtmlFormatter
 from traitlets.config import Config
 
+from ..course.verdicts import REFUTED
 from ..errors import InputError
 from ..media import staged
 from .copies import lessons, read_lesson
@@ -77,7 +78,7 @@ def refuted(notebook: NotebookNode) -> list[str]:
     texts = (
         output.get("data", {}).get("text/plain", "") for cell in notebook.cells for output in cell.get("outputs", [])
     )
-    return [text for text in texts if text.startswith("✗ Not in this run")]
+    return [text for text in texts if text.startswith(REFUTED)]
 
 
 def make_book(folder: Path, *, solutions: bool = True, say: Callable[[str], object] = print) -> None:

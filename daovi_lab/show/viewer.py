@@ -24,7 +24,7 @@ WEB = Path(__file__).parent / "web"
 SHARED_SCRIPTS = [WEB / f"{name}.js" for name in ("sphere", "projector", "controls", "stage")]
 MAX_FRAMES = 150
 MAX_WIDTH = 4096
-PIXELS_A_CLIP = 30_000_000  # keeps an output to about 10 MB
+PIXELS_A_CLIP = 30_000_000  # keeps an output to about 15 MB
 
 Clip = Data | Footage | Result | Film
 

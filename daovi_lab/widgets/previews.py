@@ -1,6 +1,5 @@
 """What a recipe will come to: one frame filled, and how much of the hole the clip ever shows."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, tee
 
@@ -12,10 +11,12 @@ from ..masks import Recipe, fit
 from ..media import Footage
 from ..settings import Settings
 from ..show.pictures import shrunk
+from ..threads import while_wanted
 from .reel import Reel
 
 # A pair of frames costs about the same at any small size, so a draft reaches further by skipping frames.
 DRAFT_NEIGHBOURS, DRAFT_STRIDE = 6, 5
+SURVEY_FRAMES = 4 * MAX_REACH  # one window: every edit starts a survey, which must not run for minutes
 
 
 def _quick(reel: Reel) -> Method:
@@ -37,18 +38,19 @@ def draft(reel: Reel, recipe: Recipe, frame: int) -> Finished:
 def in_full(footage: Footage, recipe: Recipe, frame: int, settings: Settings) -> Finished:
     """One frame at its own size, filled as a whole job would fill it, from the frames within reach."""
     times = range(max(frame - MAX_REACH, 0), min(frame + MAX_REACH + 1, footage.count))
-    frames = zip(islice(footage.read(), times.start, times.stop), recipe.holes(footage.size, times), strict=True)
+    stored = islice(while_wanted(footage.read()), times.start, times.stop)
+    frames = zip(stored, recipe.holes(footage.size, times), strict=True)
     only = range(max(frame - times.start - 1, 0), frame - times.start + 2)  # the network reads both neighbours
     return list(fill_holes(frames, Method.load(settings, footage), only=only))[min(frame, 1)]
 
 
-def survey(reel: Reel, recipe: Recipe) -> Iterator[Report]:
-    """The report of a small copy of the job, after each frame."""
-    times, report = range(reel.footage.count), Report()
-    small = (shrunk(reel.frame(t), DRAFT_WIDTH) for t in times)
-    size = shrunk(reel.frame(0), DRAFT_WIDTH).shape[:2]
+def survey(reel: Reel, recipe: Recipe, frame: int) -> tuple[range, Report]:
+    """Which frames round `frame` a small copy of the job was run on, and its report."""
+    count, report = reel.footage.count, Report()
+    times = range(max(min(frame - SURVEY_FRAMES // 2, count - SURVEY_FRAMES), 0), count)[:SURVEY_FRAMES]
+    small, size = (shrunk(reel.frame(t), DRAFT_WIDTH) for t in times), shrunk(reel.frame(0), DRAFT_WIDTH).shape[:2]
     holes, areas = tee(recipe.holes(reel.size, times))
     filled = fill_holes(zip(small, (fit(hole, size) for hole in holes), strict=True), _quick(reel))
     for finished, hole in zip(filled, areas, strict=True):
         report.add(replace(finished, hole=hole))
-        yield report
+    return times, report

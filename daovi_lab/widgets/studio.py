@@ -1,7 +1,6 @@
 """The mask studio. Drawing happens in the browser; this side holds the recipe, writes files and fills previews."""
 
 import os
-from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from itertools import islice, takewhile
 from pathlib import Path
@@ -27,7 +26,6 @@ from . import previews
 from .reel import Reel
 from .stills import WEB, WithStill
 
-REPORT_EVERY = 50  # frames
 PREVIEW_WIDTH = 4096
 
 Answer = dict[str, Any]
@@ -135,20 +133,17 @@ class Studio(WithStill, anywidget.AnyWidget):
     def _answer(self, kind: str, ticket: str, **question: Any) -> None:
         """Answer the browser. A question carries its own copy of the recipe, which `drawing` may lag behind."""
 
-        def send(answer: Answer) -> None:
-            files = answer.pop("files", [])
-            self.send({"ticket": ticket, "last": kind != "survey", **answer}, files)
-
         def work() -> None:
             try:
                 if "drawing" in question:
                     question["recipe"] = Recipe.parse(question.pop("drawing"))
-                for answer in getattr(self, f"_on_{kind}")(**question):
-                    send(answer)
+                answer = getattr(self, f"_on_{kind}")(**question)
             except CancelledError:
-                raise
+                return
             except Exception as error:  # in a thread, or in answer to a message, no one would see a traceback
-                send({"error": str(error) if isinstance(error, InputError) else repr(error)})
+                answer = {"error": str(error) if isinstance(error, InputError) else repr(error)}
+            files = answer.pop("files", [])
+            self.send({"ticket": ticket, **answer}, files)
 
         if kind in ("survey", "preview"):
             self._job.set()
@@ -158,40 +153,37 @@ class Studio(WithStill, anywidget.AnyWidget):
         else:
             work()
 
-    def _on_frames(self, frames: list[int]) -> Iterator[Answer]:
-        yield {"files": [self._reel.file(index) for index in takewhile(self._reel.ready, frames)]}
+    def _on_frames(self, frames: list[int]) -> Answer:
+        return {"files": [self._reel.file(index) for index in takewhile(self._reel.ready, frames)]}
 
-    def _on_survey(self, recipe: Recipe) -> Iterator[Answer]:
-        for report in previews.survey(self._reel, recipe):
-            if report.frames % REPORT_EVERY == 0 or report.frames == self._reel.footage.count:
-                yield {"frames": report.frames, "coverage": report.hole_area / report.frames, "unseen": 1 - report.seen}
+    def _on_survey(self, recipe: Recipe, frame: int) -> Answer:
+        times, report = previews.survey(self._reel, recipe, frame)
+        return {"span": [times[0], times[-1]], "coverage": report.hole_area / report.frames, "unseen": 1 - report.seen}
 
-    def _on_preview(self, recipe: Recipe, frame: int, full: bool) -> Iterator[Answer]:
+    def _on_preview(self, recipe: Recipe, frame: int, full: bool) -> Answer:
         finished = self._fill(recipe, frame, full)
         how = f"Filled by {self._settings.method}" if full else "A draft, from a few frames nearby"
         message = f"{how}. {finished.invented:.0%} of this frame's hole is invented."
-        yield {
+        return {
             "message": message if finished.hole.any() else "This frame has no hole.",
             "files": [jpeg(shrunk(finished.frame, PREVIEW_WIDTH), 92)],
         }
 
-    def _on_save(self, recipe: Recipe, file: str, replace: bool) -> Iterator[Answer]:
+    def _on_save(self, recipe: Recipe, file: str, replace: bool) -> Answer:
         path = _recipe_path(file)
         if path.is_file() and not replace and self._written.get(path.resolve()) != path.read_bytes():
-            yield {"error": f"{path} exists. Click Replace to write over it.", "exists": True}
-            return
+            return {"error": f"{path} exists. Click Replace to write over it.", "exists": True}
         recipe.save(path, overwrite=True)
         self._written[path.resolve()] = path.read_bytes()
-        yield {"message": f"Saved {path.resolve()}"}
+        return {"message": f"Saved {path.resolve()}"}
 
-    def _on_export(self, recipe: Recipe, file: str, replace: bool) -> Iterator[Answer]:
+    def _on_export(self, recipe: Recipe, file: str, replace: bool) -> Answer:
         path = _recipe_path(file)
         folder = path.with_name(f"{path.stem.replace('.', '-')}-png")
         if folder.is_dir() and any(folder.iterdir()) and not replace:
-            yield {"error": f"{folder} exists. Click Replace to write over it.", "exists": True}
-            return
+            return {"error": f"{folder} exists. Click Replace to write over it.", "exists": True}
         self._export(recipe, folder, replace)
-        yield {"message": f"Wrote {folder.resolve()}. The masks are already grown, so use them with --grow 0."}
+        return {"message": f"Wrote {folder.resolve()}. The masks are already grown, so use them with --grow 0."}
 
 
 def _is_drawing_of(drawing: Any, recipe: Recipe) -> bool:

@@ -83,7 +83,7 @@ def test_a_claim_that_fails_is_found():
         nbformat.v4.new_output("execute_result", {"text/plain": repr(course.claim(holds, "so"))}) for holds in (1, 0)
     ]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(outputs=shown)])
-    assert book.refuted(notebook) == ["✗ Not in this run: so"]
+    assert book.refuted(notebook) == ["✗ Not as the lesson says: so"]
 
 
 def test_a_book_replaces_only_a_book(tmp_path):

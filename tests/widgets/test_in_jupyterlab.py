@@ -264,6 +264,18 @@ def test_the_viewer_looks_where_it_is_told(notebook):
     np.testing.assert_allclose(2 * viewer.colour(viewer.view) - 1, (-1, 0, 0), atol=0.05)
 
 
+def test_keys_and_the_wheel_go_to_the_picture_and_not_to_jupyterlab(notebook):
+    viewer = Panel(notebook, "dl.Viewer(compass)")
+    drag(viewer.view, (0.5, 0.5))
+    for key in ["d", "d", "x", *["ArrowDown"] * 11]:  # to JupyterLab: delete the cell, cut it, and leave it
+        notebook.page.keyboard.press(key)
+    np.testing.assert_allclose(2 * viewer.colour(viewer.view) - 1, (0, 1, 0), atol=0.05)
+    wide = viewer.colour(viewer.view, 0.95)[0]
+    for _ in range(4):
+        notebook.page.mouse.wheel(0, -100)
+    assert viewer.colour(viewer.view, 0.95)[0] < wide - 0.05
+
+
 def test_the_viewer_scrubs_plays_and_wipes(notebook):
     clips = "grey = torch.linspace(0, 1, 11).view(-1, 1, 1, 1).expand(-1, 3, 32, 64)\n"
     clips += "patched = grey.where(~sphere.cap((32, 64), 40, 0, 0), 0.9)\n"

@@ -105,10 +105,17 @@ def test_only_the_frames_asked_for_come_out_across_windows(monkeypatch):
 
 
 def test_the_survey_tells_a_still_camera_from_a_moving_one():
-    *_, still = previews.survey(Reel(media.from_array(pan(12, step=0))), DISC)
-    *_, moving = previews.survey(Reel(media.from_array(pan(12, step=3))), DISC)
+    _, still = previews.survey(Reel(media.from_array(pan(12, step=0))), DISC, 0)
+    _, moving = previews.survey(Reel(media.from_array(pan(12, step=3))), DISC, 11)
     assert (still.seen, moving.seen) == pytest.approx((0, 1), abs=0.05)
     assert still.hole_area / 12 == pytest.approx(dl.masks.coverage(sphere.cap((64, 128), 12, 180, 0).numpy()))
+
+
+@pytest.mark.parametrize(("frame", "first"), [(0, 0), (5, 3), (11, 8)])
+def test_a_long_clip_is_surveyed_round_the_frame_in_view(monkeypatch, frame, first):
+    monkeypatch.setattr(previews, "SURVEY_FRAMES", 4)
+    times, report = previews.survey(Reel(media.from_array(pan(12))), DISC, frame)
+    assert (times, report.frames) == (range(first, first + 4), 4)
 
 
 def test_a_job_in_the_background_stops_when_it_is_no_longer_wanted():

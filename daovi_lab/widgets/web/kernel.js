@@ -7,9 +7,9 @@ const picture = (bytes) => createImageBitmap(new Blob([bytes]));
 class Kernel {
   constructor(model) {
     Object.assign(this, { model, listeners: new Map(), latest: {} });
-    this.receive = ({ ticket, last, ...answer }, buffers) => {
+    this.receive = ({ ticket, ...answer }, buffers) => {
       const listener = this.listeners.get(ticket);
-      if (last) this.listeners.delete(ticket);
+      this.listeners.delete(ticket);
       listener?.(answer, buffers);
     };
     model.on("msg:custom", this.receive);

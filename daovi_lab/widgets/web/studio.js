@@ -151,7 +151,7 @@ class Studio {
     const image = await this.frames.get(frame);
     if (!image || frame !== this.timeline.frame) return;
     [this.image, this.editor.frame] = [image, frame];
-    if (this.previewing) this.consult();
+    if (this.previewing || (this.surveyed && !this.isSurveyed)) this.consult();
     this.refresh();
   }
 
@@ -164,7 +164,7 @@ class Studio {
   committed() {
     this.model.set("drawing", this.editor.committed);
     this.model.save_changes();
-    this.surveyed = false;
+    this.surveyed = null;
     this.kernel.forget("survey");
     this.measures.lastChild.textContent = "";
     this.consult();
@@ -192,14 +192,20 @@ class Studio {
     }, delay);
   }
 
+  /** Whether the figures shown hold for this frame. A long clip is surveyed only round one. */
+  get isSurveyed() {
+    return this.surveyed?.[0] <= this.editor.frame && this.editor.frame <= this.surveyed[1];
+  }
+
   survey() {
-    if (this.surveyed) return;
-    this.measures.lastChild.textContent = "Finding what other frames see…";
-    this.kernel.ask("survey", { drawing: this.editor.committed }, ({ frames, coverage, unseen, error }) => {
-      this.surveyed = Boolean(error) || frames === this.timeline.count;
-      const span = this.surveyed ? "Whole clip" : `First ${frames} frames`;
+    if (this.isSurveyed) return;
+    const [{ committed: drawing, frame }, shown, end] = [this.editor, this.measures.lastChild, this.timeline.count - 1];
+    shown.textContent = "Finding what other frames see…";
+    this.kernel.ask("survey", { drawing, frame }, ({ span = [0, end], coverage, unseen, error }) => {
+      const [first, last] = (this.surveyed = span);
+      const frames = last - first === end ? "Whole clip" : `Frames ${first} to ${last}`;
       const never = `About ${Math.round(100 * unseen)}% of the hole is never seen.`;
-      this.measures.lastChild.textContent = coverage ? `${span}: ${percent(coverage)} on average. ${never}` : "";
+      shown.textContent = coverage ? `${frames}: ${percent(coverage)} on average. ${never}` : "";
       if (error) this.say(error, true);
     });
   }
