@@ -37,7 +37,7 @@ _last_drawn: dict[Path, Any] = {}
 class Studio(WithStill, anywidget.AnyWidget):
     """Draw a mask on a clip.
 
-    `file` is where Save writes, and is opened if it exists. Otherwise the studio starts from `recipe`, or empty.
+    `file`, if given, is opened if it exists, and Save writes there. Otherwise the studio starts from `recipe`, or empty.
     `settings`, as for `inpaint`, say how a frame is filled in full.
     """
 
@@ -49,28 +49,29 @@ class Studio(WithStill, anywidget.AnyWidget):
     first_frame = traitlets.Bytes().tag(sync=True)
 
     def __init__(
-        self, clip: Clip, file: str | os.PathLike[str] = "mask.json", recipe: Recipe | None = None, **settings: Any
+        self, clip: Clip, file: str | os.PathLike[str] | None = None, recipe: Recipe | None = None, **settings: Any
     ) -> None:
         self._job = Event()  # set to end the survey or the preview under way
         if shaping := {"grow", "nadir"} & settings.keys():
             raise InputError(f"the studio takes no {shaping.pop()}: draw it, or put it in the recipe")
-        self._settings, path = Settings.checked(**settings), _recipe_path(os.fspath(file))
+        self._settings, footage = Settings.checked(**settings), footage_of(clip)
+        suggested = f"{footage.path.resolve().stem}-mask.json" if footage.path else "mask.json"
+        path = _recipe_path(suggested if file is None else os.fspath(file))
         self._written: dict[Path, bytes] = {}  # files that Save may replace unasked, while they hold this
-        if path.exists():
+        if file is not None and path.exists():  # one that merely has the suggested name may be another clip's
             recipe = Recipe.load(path)
             self._written[path.resolve()] = path.read_bytes()
-        self._reel = reel = Reel.of(footage_of(clip))
-        setup: dict[str, Any] = {
-            "height": reel.size[0],
-            "width": reel.size[1],
-            "count": reel.footage.count,
-            "file": str(file),
+        start, earlier = recipe or Recipe(grow=DEFAULT_GROWTH), _last_drawn.get(path.resolve())
+        self._reel = reel = Reel.of(footage)
+        setup = {
+            "size": reel.size,
+            "count": footage.count,
+            "rate": float(footage.rate),
+            "file": str(path),
+            "earlier": earlier if earlier and not _is_drawing_of(earlier, start) else None,
+            "styles": joined(SHARED / "panel.css", WEB / "studio.css"),
         }
-        setup |= {"rate": float(reel.footage.rate), "styles": joined(SHARED / "panel.css", WEB / "studio.css")}
-        start = Recipe(grow=DEFAULT_GROWTH) if recipe is None else recipe
-        drawing, earlier = start.model_dump(mode="json"), _last_drawn.get(path.resolve())
-        setup["earlier"] = earlier if earlier and not _is_drawing_of(earlier, start) else None
-        super().__init__(drawing=drawing, setup=setup, first_frame=reel.file(0))
+        super().__init__(drawing=start.model_dump(mode="json"), setup=setup, first_frame=reel.file(0))
         self.observe(lambda change: _last_drawn.update({path.resolve(): change.new}), "drawing")
         self.on_msg(lambda _, question, __: self._answer(**question))
 

@@ -144,10 +144,19 @@ def test_a_studio_opens_its_file_in_place_of_the_starting_recipe(tmp_path):
         dl.Studio(pan(2), tmp_path / "mask.json")
 
 
+def test_a_studio_with_no_file_named_neither_opens_nor_replaces_another_clips_mask(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    DISC.save("tour-mask.json")
+    studio = dl.Studio(save_video(pan(2), tmp_path / "tour.mp4"))
+    assert studio.recipe.regions == []
+    assert studio._on_save(studio.recipe, studio.setup["file"], replace=False)["exists"]
+    assert Recipe.load("tour-mask.json") == DISC
+
+
 def test_a_studio_exports_at_the_clips_own_size_and_never_over_the_clip(tmp_path):
     studio = dl.Studio(save_video(pan(3, 1280), tmp_path / "tour.mp4"), tmp_path / "mask.json", DISC)
     studio.export(tmp_path / "masks")
-    assert studio.setup["width"] == 1024
+    assert studio.setup["size"] == (512, 1024)
     assert (read_all(tmp_path / "masks")[..., 0] == 255 * sphere.cap((640, 1280), 12, 180, 0).numpy()).all()
     assert (read_all(tmp_path / "masks")[..., 0] > 0).tolist() == studio.masks().tolist()
     with pytest.raises(InputError, match="holds the input"):

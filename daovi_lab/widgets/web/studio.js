@@ -5,7 +5,7 @@ const percent = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
 
 class Studio {
   constructor(host, model) {
-    const { width, height, count, rate, file, styles, earlier } = model.get("setup");
+    const { size: [height, width], count, rate, file, styles, earlier } = model.get("setup");
     this.model = model;
     this.kernel = new Kernel(model);
     this.frames = new Frames(this.kernel, count, model.get("first_frame"), (error) => this.say(error, true));
@@ -25,7 +25,7 @@ class Studio {
     this.toolbar.choose("Brush");
     if (earlier) {
       this.editor.done.push(earlier);
-      this.say("The last studio for this file had a drawing that was not saved. Undo brings it back.");
+      this.say("The last studio for this file had another drawing. Undo brings it back.");
     }
     this.timeline.go(0);
     this.consult();
