@@ -37,7 +37,7 @@ _last_drawn: dict[Path, Any] = {}
 class Studio(WithStill, anywidget.AnyWidget):
     """Draw a mask on a clip.
 
-    `file`, if given, is opened if it exists, and Save writes there. Otherwise the studio starts from `recipe`, or empty.
+    Save writes to `file`. If that is named and exists it is opened; otherwise the studio starts from `recipe`.
     `settings`, as for `inpaint`, say how a frame is filled in full.
     """
 
