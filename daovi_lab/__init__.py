@@ -65,7 +65,7 @@ def __dir__() -> list[str]:
     return [*__all__, *_PACKAGES]
 
 
-if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
+if (_ipython := sys.modules.get("IPython")) and (_shell := _ipython.get_ipython()):
     for _module, _name in _SHOW_THEMSELVES.items():
         _shell.display_formatter.mimebundle_formatter.for_type_by_name(
             f"{__name__}.{_module}", _name, lambda clip: __getattr__("Viewer")(clip)._repr_mimebundle_()

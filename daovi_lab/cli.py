@@ -117,7 +117,7 @@ def evaluate(
         print(f"Wrote {experiments.export_test_set(output, **options)} clips to {output}.")
         return
     ours = {"device": device or "cpu"}
-    named = method or ([] if checkpoint or outputs else ["propagate", "daovi"])
+    named = method or ([] if checkpoint or outputs else list(experiments.DEFAULT_METHODS))
     methods: dict[str, Any] = {name: ours | {"method": name} for name in named}
     for path, entrant in [*((p, ours | {"checkpoint": p}) for p in checkpoint or []), *((p, p) for p in outputs or [])]:
         methods[f"./{path}" if str(path) in methods else str(path)] = entrant

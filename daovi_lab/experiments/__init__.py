@@ -3,11 +3,12 @@
 from .evaluation import Evaluation
 from .frechet import frechet_distance
 from .intervals import Interval
-from .job import evaluate, export_test_set
+from .job import DEFAULT_METHODS, evaluate, export_test_set
 from .scores import METRICS, score_clip
 from .similarity import frame_scores
 
 __all__ = [
+    "DEFAULT_METHODS",
     "METRICS",
     "Evaluation",
     "Interval",

@@ -38,7 +38,11 @@ def prepare(entrant: Entrant, clips: Sequence[str]) -> Fill:
 def _ours(fields: Mapping[str, Any]) -> Fill:
     if unsuited := {"nadir", "grow", "adapt"} & fields.keys():
         raise InputError(f"an evaluation takes no {min(unsuited)}")
-    method = Method.load(Settings.checked(**fields), media.from_array(np.zeros((1, 16, 32, 3), np.uint8)))
+    settings = Settings.checked(**fields)
+    maps = Path(settings.depth).expanduser()
+    if settings.depth not in ("motion", "none") and maps.is_dir() and not (maps / "config.json").exists():
+        raise InputError(f"the depth maps in {maps} belong to one clip, so an evaluation cannot use them")
+    method = Method.load(settings, media.from_array(np.zeros((1, 16, 32, 3), np.uint8)))
     return lambda _, frames, holes: np.stack(
         [each.frame for each in fill_holes(zip(frames, holes, strict=True), method)]
     )

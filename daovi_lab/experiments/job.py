@@ -80,10 +80,7 @@ def evaluate(
             for name in networks
         }
     if folder:
-        with media.staged(folder) as draft:
-            draft.mkdir()
-            (draft / TABLE).write_text(found.csv(), encoding="utf-8")
-            (draft / REPORT).write_text(report(found), encoding="utf-8")
+        media.write_texts(folder, {TABLE: found.csv(), REPORT: report(found)})
     return found
 
 

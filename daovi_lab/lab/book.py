@@ -23,7 +23,7 @@ from traitlets.config import Config
 
 from ..course.verdicts import REFUTED
 from ..errors import InputError
-from ..media import staged
+from ..media import write_texts
 from .copies import lessons, read_lesson
 
 WIDGET, PLOTLY = "application/vnd.jupyter.widget-view+json", "application/vnd.plotly.v1+json"
@@ -102,18 +102,13 @@ def write_book(notebooks: dict[str, NotebookNode], folder: Path) -> None:
     """Write a page for each notebook that has been run, under its name."""
     titles = {name: html.escape(each.cells[0].source.split("\n")[0].lstrip("# ")) for name, each in notebooks.items()}
     exporter = _Exporter(template_name="basic", exclude_input_prompt=True, exclude_output_prompt=True)
-    with staged(folder) as draft:
-        draft.mkdir()
-        files = {"book.css": _styles(), "plotly.min.js": plotly.offline.get_plotlyjs()}
-        for name, notebook in notebooks.items():
-            links = (
-                f'<a href="{to}.html"{" aria-current=page" * (to == name)}>{text}</a>' for to, text in titles.items()
-            )
-            body, _ = exporter.from_notebook_node(_without_widgets(notebook))
-            files[f"{name}.html"] = _PAGE.format(title=titles[name], contents="".join(links), body=body)
-        files["index.html"] = f'<!doctype html><meta http-equiv="refresh" content="0; url={next(iter(titles))}.html">'
-        for name, text in files.items():
-            (draft / name).write_text(text, encoding="utf-8")
+    files = {"book.css": _styles(), "plotly.min.js": plotly.offline.get_plotlyjs()}
+    for name, notebook in notebooks.items():
+        links = (f'<a href="{to}.html"{" aria-current=page" * (to == name)}>{text}</a>' for to, text in titles.items())
+        body, _ = exporter.from_notebook_node(_without_widgets(notebook))
+        files[f"{name}.html"] = _PAGE.format(title=titles[name], contents="".join(links), body=body)
+    files["index.html"] = f'<!doctype html><meta http-equiv="refresh" content="0; url={next(iter(titles))}.html">'
+    write_texts(folder, files)
 
 
 def _without_widgets(notebook: NotebookNode) -> NotebookNode:

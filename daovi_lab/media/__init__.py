@@ -1,6 +1,6 @@
 """Video, frame folders and photos, in and out. Stored frames are NumPy arrays (H, W, 3) in RGB."""
 
-from .files import check_output, open_footage, staged, write_footage
+from .files import check_output, open_footage, staged, write_footage, write_texts
 from .footage import Footage, Frame, Hole, from_array, to_eight_bits, to_frames, to_tensor
 
 __all__ = [
@@ -15,4 +15,5 @@ __all__ = [
     "to_frames",
     "to_tensor",
     "write_footage",
+    "write_texts",
 ]

@@ -2,8 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ..errors import InputError
@@ -79,6 +79,13 @@ def write_footage(
             return write_photo(frame, draft, like)
         write_folder((frame for frame, _ in edits), draft, like)
         return []
+
+
+def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
+    """Write files by name, all or none. Whatever else the folder has gained during a long job stays."""
+    with ExitStack() as drafts:
+        for name, text in texts.items():
+            drafts.enter_context(staged(folder / name)).write_text(text, encoding="utf-8")
 
 
 @contextmanager

@@ -85,7 +85,8 @@ def _clip_paths(root: Path) -> Iterator[Path]:
     visited = set()
     for name, folders, files in os.walk(root, followlinks=True):
         folder = Path(name)
-        if folder.resolve() in visited or "run.json" in files:  # a link back to a parent, or a run's pictures
+        # A link back to a parent, a run's pictures, or the masks and blanked frames of an exported test set.
+        if folder.resolve() in visited or "run.json" in files or "test-set.json" in files:
             folders.clear()
             continue
         visited.add(folder.resolve())

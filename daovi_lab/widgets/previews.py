@@ -23,14 +23,16 @@ def _quick(reel: Reel) -> Method:
     return replace(Method.load(Settings.checked(method="propagate"), reel.footage), draft=True)
 
 
+def _around(frame: int, frames: range, count: int) -> range:
+    """So many of the `frames`, with `frame` as near their middle as the ends allow."""
+    return frames[max(min(frames.index(frame) - count // 2, len(frames) - count), 0) :][:count]
+
+
 def draft(reel: Reel, recipe: Recipe, frame: int) -> Finished:
     """One frame, filled by `propagate` from a few others, with their motion measured at a small size."""
     count = reel.footage.count
     stride = max(1, min(DRAFT_STRIDE, count // (DRAFT_NEIGHBOURS + 1)))
-    within_reach = range(max(frame % stride, frame - DRAFT_NEIGHBOURS * stride), count, stride)[
-        : 2 * DRAFT_NEIGHBOURS + 1
-    ]
-    times = sorted(sorted(within_reach, key=lambda t: abs(t - frame))[: DRAFT_NEIGHBOURS + 1])
+    times = _around(frame, range(frame % stride, count, stride), DRAFT_NEIGHBOURS + 1)
     frames, own = zip(map(reel.frame, times), recipe.holes(reel.size, times), strict=True), times.index(frame)
     return next(fill_holes(frames, _quick(reel), only=range(own, own + 1)))
 
@@ -41,13 +43,15 @@ def in_full(footage: Footage, recipe: Recipe, frame: int, settings: Settings) ->
     stored = islice(while_wanted(footage.read()), times.start, times.stop)
     frames = zip(stored, recipe.holes(footage.size, times), strict=True)
     only = range(max(frame - times.start - 1, 0), frame - times.start + 2)  # the network reads both neighbours
-    return list(fill_holes(frames, Method.load(settings, footage), only=only))[min(frame, 1)]
+    method = Method.load(settings, footage)
+    if source := method.depth:  # its maps are numbered from the clip's first frame, and not from ours
+        method = replace(method, depth=lambda index, image, hole: source(times.start + index, image, hole))
+    return list(fill_holes(frames, method, only=only))[min(frame, 1)]
 
 
 def survey(reel: Reel, recipe: Recipe, frame: int) -> tuple[range, Report]:
     """Which frames round `frame` a small copy of the job was run on, and its report."""
-    count, report = reel.footage.count, Report()
-    times = range(max(min(frame - SURVEY_FRAMES // 2, count - SURVEY_FRAMES), 0), count)[:SURVEY_FRAMES]
+    times, report = _around(frame, range(reel.footage.count), SURVEY_FRAMES), Report()
     small, size = (shrunk(reel.frame(t), DRAFT_WIDTH) for t in times), shrunk(reel.frame(0), DRAFT_WIDTH).shape[:2]
     holes, areas = tee(recipe.holes(reel.size, times))
     filled = fill_holes(zip(small, (fit(hole, size) for hole in holes), strict=True), _quick(reel))

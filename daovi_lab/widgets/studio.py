@@ -52,8 +52,8 @@ class Studio(WithStill, anywidget.AnyWidget):
         self, clip: Clip, file: str | os.PathLike[str] | None = None, recipe: Recipe | None = None, **settings: Any
     ) -> None:
         self._job = Event()  # set to end the survey or the preview under way
-        if shaping := {"grow", "nadir"} & settings.keys():
-            raise InputError(f"the studio takes no {shaping.pop()}: draw it, or put it in the recipe")
+        if unsuited := {"grow", "nadir", "adapt"} & settings.keys():
+            raise InputError(f"the studio takes no {min(unsuited)}: it previews the recipe as drawn")
         self._settings, footage = Settings.checked(**settings), footage_of(clip)
         suggested = f"{footage.path.resolve().stem}-mask.json" if footage.path else "mask.json"
         path = _recipe_path(suggested if file is None else os.fspath(file))

@@ -62,6 +62,11 @@ def test_a_clip_keeps_its_masks_when_others_go_and_a_seed_changes_them(clips):
     assert (before["forest"] != before["video"]).any()
 
 
+def test_a_test_set_exported_among_the_clips_is_not_taken_for_more_clips(clips):
+    export_test_set(clips / "exported", data=clips, **SMALL)
+    assert len(find_cases(Protocol(data=clips))[0]) == 3
+
+
 def test_of_odv360_the_test_split_is_used_at_its_best_resolution(tmp_path):
     for part in ("training/HR", "testing/HR", "testing/LR"):
         (tmp_path / part).mkdir(parents=True)
@@ -121,6 +126,13 @@ def test_an_output_folder_loses_nothing_unasked(clips, tmp_path):
     with pytest.raises(InputError, match="--overwrite"):
         dl.evaluate(TELEA, tmp_path / "out", data=clips, **SMALL)
     dl.evaluate({"$\\x$": untouched} | TELEA, tmp_path / "out", data=clips, clips=1, overwrite=True, **SMALL)
+
+    def adds_a_note(frames, _):
+        (tmp_path / "out" / "note.txt").write_text("written meanwhile")
+        return frames
+
+    dl.evaluate({"slow": adds_a_note}, tmp_path / "out", data=clips, overwrite=True, **SMALL)
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["clips.csv", "note.txt", "report.html"]
     with pytest.raises(InputError, match="holds =sunset"):
         dl.evaluate(TELEA, clips, data=clips, overwrite=True, **SMALL)
 
