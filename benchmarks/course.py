@@ -60,7 +60,7 @@ def studio(folder: Path) -> None:
         sent = []
         page.on("websocket", lambda socket: socket.on("framesent", lambda frame: sent.append(frame)))
         notebook = Notebook.empty(page, lab, folder)
-        output = notebook.show("import daovi_lab as dl\ndl.Studio('clip.mp4')")
+        output = notebook.show("import daovi_lab as dl\ndl.Studio('clip.mp4', 'mask.json')")
         output.get_by_text("Whole clip").wait_for(timeout=120_000)
         trip = timed(lambda: notebook.value("0"), 9)
         own, canvas = "target.getRootNode().host.studio", output.locator("canvas.flat")
