@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from . import media, scenes, show, sphere
-from .errors import InputError
+from .errors import check_folder
 from .jobs import inpaint
 from .masks import write_masks
 
@@ -19,8 +19,7 @@ def demo_film(frames: int = FRAMES, width: int = WIDTH, seed: int = 5) -> scenes
 
 def run_demo(folder: Path, *, overwrite: bool = False, progress: bool = False) -> str:
     """Write the `OUTPUTS` into a folder, and say how it went."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file: choose a folder")
+    check_folder(folder)
     sheet, before, after, masks = (folder / name for name in OUTPUTS)
     for path in (sheet, before, after, masks):
         media.check_output(path, [], overwrite=overwrite)

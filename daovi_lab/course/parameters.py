@@ -2,13 +2,12 @@
 
 import ast
 from contextlib import suppress
-from difflib import get_close_matches
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 from pydantic import TypeAdapter, ValidationError
 
-from ..errors import InputError
+from ..errors import InputError, suggestion
 
 INJECTED = "# Parameters\n"  # how papermill begins the cell that it adds
 
@@ -29,9 +28,7 @@ def checked(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         if name.startswith("PAPERMILL_"):  # its own, from --inject-paths
             continue
         if name not in defaults:
-            close = get_close_matches(name, defaults, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(defaults)}"
-            raise InputError(f"unknown parameter {name!r}: {hint}")
+            raise InputError(f"unknown parameter {name!r}: {suggestion(name, defaults)}")
         kind = type(defaults[name])
         try:
             # A folder named 2024 reaches us as a number.

@@ -15,10 +15,10 @@ from .. import masks, media, scenes
 from ..errors import InputError
 from ..media import Footage, Frame, Hole
 from ..settings import Checked
-from ..training.clips import RATE, sets_under, to_bytes
+from ..show.pictures import as_frame
+from ..training.clips import RATE, TEST_SET, sets_under, to_bytes
 
 FORMAT_VERSION = 1
-DESCRIPTION = "test-set.json"
 GENERATED_CLIPS = 10
 MAX_PIXELS = 250_000_000  # of one clip, which is held in memory several times over
 
@@ -34,7 +34,7 @@ class Protocol(Checked):
 
     @property
     def is_exported(self) -> bool:
-        return self.data is not None and (self.data.expanduser() / DESCRIPTION).is_file()
+        return self.data is not None and (self.data.expanduser() / TEST_SET).is_file()
 
 
 @dataclass(frozen=True)
@@ -107,24 +107,24 @@ def export_cases(cases: Iterable[Case], description: str, folder: Path) -> None:
         masks.write_masks(holes, folder / "masks" / case.name, like)
         names.append(case.name)
     stored = {"version": FORMAT_VERSION, "description": description, "clips": names}
-    (folder / DESCRIPTION).write_text(json.dumps(stored, indent=1) + "\n")
+    (folder / TEST_SET).write_text(json.dumps(stored, indent=1) + "\n")
 
 
 def _exported(root: Path, protocol: Protocol) -> tuple[list[Case], str]:
     if fixed := protocol.model_fields_set - {"data", "clips"}:
         raise InputError(f"{root} is an exported test set, so its {min(fixed)} cannot be changed")
     try:
-        stored = json.loads((root / DESCRIPTION).read_bytes())
+        stored = json.loads((root / TEST_SET).read_bytes())
         if stored["version"] > FORMAT_VERSION:
             raise InputError(f"{root} is from a newer daovi-lab: upgrade to use it")
         names, description = [str(name) for name in stored["clips"]], str(stored["description"])
     except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
-        raise InputError(f"{root / DESCRIPTION} is damaged") from None
+        raise InputError(f"{root / TEST_SET} is damaged") from None
     if not names:
-        raise InputError(f"{root / DESCRIPTION} lists no clips")
+        raise InputError(f"{root / TEST_SET} lists no clips")
 
     def load(name: str, footage: Footage) -> tuple[Frame, Hole]:
-        truth = np.stack([media.to_eight_bits(frame[..., :3]) for frame in footage.read()])
+        truth = np.stack([as_frame(frame) for frame in footage.read()])
         return truth, np.stack(list(masks.holes_of(footage, root / "masks" / name, None, 0)))
 
     opened = {name: media.open_footage(root / "truth" / name) for name in names[: protocol.clips]}

@@ -16,6 +16,7 @@ from ..inpainting.pipeline import fill_holes
 from ..media import Frame, Hole
 from ..media.files import VIDEO_SUFFIXES
 from ..settings import Settings
+from ..show.pictures import as_frame
 
 MARGIN, CHANGED, MAX_CHANGED = 10.0, 16, 0.01  # degrees, levels, and a share of the pixels
 
@@ -63,7 +64,7 @@ def _from_files(folder: Path, clips: Sequence[str]) -> Fill:
         if (footage.count, *footage.size) != (count, height, width):
             has = f"{footage.count} frames of {footage.size[1]}×{footage.size[0]}"
             raise InputError(f"{footage.path} has {has}, but its clip has {count} of {width}×{height}")
-        filled = np.stack([media.to_eight_bits(frame[..., :3]) for frame in footage.read()])
+        filled = np.stack([as_frame(frame) for frame in footage.read()])
         # Made under other masks, it would show the truth in our holes, and score too well.
         if (changed := np.mean(list(map(_share_changed, filled, frames, holes)))) > MAX_CHANGED:
             raise InputError(

@@ -12,7 +12,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from .. import media
-from ..errors import InputError
+from ..errors import InputError, check_folder
 from ..show.pictures import shrunk
 from .cases import Protocol, export_cases, find_cases
 from .entrants import Entrant, prepare
@@ -43,7 +43,7 @@ def evaluate(
     chosen, methods = Protocol.checked(**protocol), methods or DEFAULT_METHODS
     folder = None if output is None else Path(output).expanduser()
     if folder:
-        _check_folder(folder, (TABLE, REPORT), overwrite)
+        _check_output(folder, (TABLE, REPORT), overwrite)
     cases, description = find_cases(chosen)
     if (i3d or dino) and len(cases) < 2:
         raise InputError("a Fréchet distance needs at least two clips")
@@ -87,16 +87,15 @@ def evaluate(
 def export_test_set(output: str | os.PathLike[str], *, progress: bool = False, **protocol: Any) -> int:
     """Write the clips and masks of an evaluation to a new folder, for another tool to fill. Returns how many."""
     chosen, folder = Protocol.checked(**protocol), Path(output).expanduser()
-    _check_folder(folder, (), overwrite=False)
+    _check_output(folder, (), overwrite=False)
     cases, description = find_cases(chosen)
     with media.staged(folder) as draft:
         export_cases(tqdm(cases, disable=not progress, leave=False, unit="clip"), description, draft)
     return len(cases)
 
 
-def _check_folder(folder: Path, replaceable: Collection[str], overwrite: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file: choose a folder")
+def _check_output(folder: Path, replaceable: Collection[str], overwrite: bool) -> None:
+    check_folder(folder)
     entries = sorted(entry.name for entry in folder.glob("*") if entry.name not in (".DS_Store", "Thumbs.db"))
     if foreign := [name for name in entries if name not in replaceable]:
         raise InputError(f"{folder} holds {foreign[0]}: choose a new folder")

@@ -22,7 +22,7 @@ from pygments.formatters.html import HtmlFormatter
 from traitlets.config import Config
 
 from ..course.verdicts import REFUTED
-from ..errors import InputError
+from ..errors import InputError, check_folder
 from ..media import write_texts
 from .copies import lessons, read_lesson
 
@@ -83,8 +83,7 @@ def refuted(notebook: NotebookNode) -> list[str]:
 
 def make_book(folder: Path, *, solutions: bool = True, say: Callable[[str], object] = print) -> None:
     """Run every lesson in full, and write the pages. An earlier book in `folder` is replaced, and nothing else."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file: choose a folder")
+    check_folder(folder)
     entries = sorted(entry.name for entry in folder.glob("*"))
     if entries and not ("book.css" in entries and all(map(_OWN_FILE.fullmatch, entries))):
         raise InputError(f"{folder} holds files that are not a book's: choose another folder")

@@ -8,7 +8,7 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
-from ..errors import InputError
+from ..errors import InputError, check_folder
 
 _IN_A_CLONE, _IN_A_WHEEL = Path(__file__).parents[2] / "notebooks", Path(__file__).parent / "notebooks"
 IS_CLONE = not _IN_A_WHEEL.is_dir()
@@ -35,8 +35,7 @@ def read_lesson(path: Path, *, solutions: bool = True) -> NotebookNode:
 
 def copy_course(folder: Path, *, solutions: bool = True) -> list[Path]:
     """Add to `folder` the lessons that it lacks, and return them. No file is ever replaced."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file: choose a folder")
+    check_folder(folder)
     marked = (folder / _WITHOUT_SOLUTIONS).exists()
     if not solutions and not marked and lessons(folder):
         raise InputError(f"{folder} already holds lessons, with their solutions: choose a new folder")

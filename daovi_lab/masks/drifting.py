@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..sphere import Size
-from .raster import Floats, axes, paint_polygon
+from .raster import Floats, axes, paint_polygon, polar
 
 COUNT, RADIUS, SPEED, STILL = 5, (10.0, 30.0), (0.3, 3.5), 0.2
 
@@ -67,5 +67,4 @@ def _outline(random: Random, radius: float) -> Floats:
     reach = radius / np.hypot(np.cos(bearing + turn) / stretch, np.sin(bearing + turn) * stretch)
     for lobes in range(3, 8):
         reach *= 1 + random.gauss(0, roughness / lobes) * np.cos(lobes * bearing + random.uniform(0, math.tau))
-    reach = reach.clip(0, math.pi)
-    return np.stack([np.sin(reach) * np.cos(bearing), np.sin(reach) * np.sin(bearing), np.cos(reach)], -1)
+    return polar(reach.clip(0, math.pi), bearing)

@@ -26,6 +26,11 @@ def direction(degrees: object) -> Floats:
     return sphere.lonlat_to_direction(torch.tensor(degrees, dtype=torch.float64).deg2rad()).numpy()
 
 
+def polar(away: Floats, bearing: Floats) -> Floats:
+    """The directions (N, 3) that lie `away` (N,) radians from the forward one, at bearings (N,) from the right."""
+    return np.stack([np.sin(away) * np.cos(bearing), np.sin(away) * np.sin(bearing), np.cos(away)], -1)
+
+
 def axes(yaw: float, pitch: float = 0.0, roll: float = 0.0) -> Floats:
     """`sphere.rotation_matrix`, in double precision."""
     return sphere.rotation_matrix(*torch.tensor([yaw, pitch, roll], dtype=torch.float64)).numpy()

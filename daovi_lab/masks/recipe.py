@@ -5,7 +5,6 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,7 +14,7 @@ from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from .. import media, sphere
-from ..errors import InputError
+from ..errors import InputError, suggestion
 from ..media import Hole
 from ..settings import Checked
 from ..sphere import Size
@@ -159,9 +158,8 @@ def _described(fault: ErrorDetails) -> str:
     field = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.40}" for step in path).removeprefix(".")
     if kind == "extra_forbidden":
         owners = [(_PARTS | _KINDS)[step] for step in steps[:-1] if step in _PARTS | _KINDS]
-        known = list((owners[-1] if owners else Recipe).model_fields)
-        close = get_close_matches(str(steps[-1]).lower(), known, 1)
-        return f"{field} is unknown: " + (f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}")
+        known = (owners[-1] if owners else Recipe).model_fields
+        return f"{field} is unknown: {suggestion(str(steps[-1]).lower(), known)}"
     if kind.startswith("union_tag"):
         return f"{field}.kind should be one of {', '.join(map(str, _KINDS))}"
     if kind == "missing":

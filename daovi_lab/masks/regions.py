@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 from ..media import Hole
 from ..settings import Checked
 from ..sphere import Size
-from .raster import Floats, axes, direction, paint_caps, paint_polygon
+from .raster import Floats, axes, direction, paint_caps, paint_polygon, polar
 from .shapes import Cap, Number, Place, Shape, Stroke, Turn, Whole, check_joined, dabs
 
 _FARTHEST = math.radians(178)  # scaling stops short of the point opposite the anchor, where all bearings meet
@@ -100,5 +100,4 @@ def _scaled(points: Floats, scale: float) -> Floats:
     if scale == 1:
         return points
     x, y, z = points.T
-    away, bearing = np.minimum(np.arctan2(np.hypot(x, y), z) * scale, _FARTHEST), np.arctan2(y, x)
-    return np.stack([np.sin(away) * np.cos(bearing), np.sin(away) * np.sin(bearing), np.cos(away)], -1)
+    return polar(np.minimum(np.arctan2(np.hypot(x, y), z) * scale, _FARTHEST), np.arctan2(y, x))

@@ -25,6 +25,7 @@ Item = TypeVar("Item")
 CALM = 0.6  # of the clean generated clips
 RATE = 30  # frames a second, of generated clips
 HELD_OUT = 10  # where the folders name no validation set, one clip in this many is
+TEST_SET = "test-set.json"  # marks a folder that `evaluate` exported
 _READABLE = {*VIDEO_SUFFIXES, ".avi", ".mpg", ".mts", ".ts"}
 _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val"}
 _SPLITS |= {"test": "test", "testing": "test"}
@@ -86,7 +87,7 @@ def _clip_paths(root: Path) -> Iterator[Path]:
     for name, folders, files in os.walk(root, followlinks=True):
         folder = Path(name)
         # A link back to a parent, a run's pictures, or the masks and blanked frames of an exported test set.
-        if folder.resolve() in visited or "run.json" in files or "test-set.json" in files:
+        if folder.resolve() in visited or "run.json" in files or TEST_SET in files:
             folders.clear()
             continue
         visited.add(folder.resolve())
