@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python>=3.11
   - anywidget>=0.9.18
+  - filelock>=3.16
   - ipywidgets>=8.1.5
   - jupyterlab>=4.2
   - latex2mathml>=3.77
@@ -15,6 +16,7 @@ dependencies:
   - papermill>=2.6
   - pillow>=11.1
   - plotly>=6
+  - psutil>=6
   - pydantic>=2.8
   - pyyaml>=6
   - safetensors>=0.5

@@ -22,7 +22,7 @@ import numpy as np
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from daovi_lab import inpaint, media, scenes, sphere
-from daovi_lab.experiments import frame_scores
+from daovi_lab.experiments import Experiment, frame_scores, runs
 from daovi_lab.media import Frame
 
 # Run from a small process: a child's peak memory counts from that of its parent.
@@ -153,8 +153,24 @@ def metrics(_: Path, __: argparse.Namespace) -> None:
     show("Four metrics, one frame after another", ours, timed(theirs, 5), "scikit-image's two")
 
 
+def sweep(folder: Path, _: argparse.Namespace) -> None:
+    """What a sweep adds to a run: the same small experiment as a notebook, and as calls in a warm process."""
+    given = {"method": "telea", "test_clips": 2, "test_frames": 4, "test_width": 64, "cache": str(folder / "cache")}
+    work = timed(lambda: runs.score(Experiment.checked(**given)), 3)
+    seconds = {}
+    for count in (1, 10):
+        (folder / "sweep.yaml").write_text(json.dumps(given | {"seeds": count}))
+        seconds[count], _ = command("sweep", folder / "sweep.yaml", "-o", folder / f"sweep-{count}", "--workers", 1)
+    unit = measured([sys.executable, "-c", "import torch"], 3)[0]
+    show("A run's overhead in a sweep", (seconds[10] - seconds[1]) / 9 - work, unit, "importing torch")
+    again, _ = command("sweep", folder / "sweep.yaml", "-o", folder / "sweep-10")
+    show("A sweep with nothing left to do", again, unit, "importing torch")
+    smoke, peak = command("sweep", "smoke", "-o", folder / "smoke")
+    show("`daovi-lab sweep smoke`", smoke, unit, "importing torch", peak)
+
+
 def main() -> None:
-    cases = {case.__name__: case for case in (small, long, large, training, metrics)}
+    cases = {case.__name__: case for case in (small, long, large, training, metrics, sweep)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("case", nargs="?", choices=cases)
     parser.add_argument("--frames", type=Path, help="for `small`: your own 100 frames")

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from .experiments import evaluate
     from .jobs import Report, Result, inpaint, inpaint_file
     from .masks import Recipe
+    from .records import record
     from .show import Viewer
+    from .sweeps import sweep
     from .training import train
     from .widgets import Studio
 
@@ -34,6 +36,8 @@ __all__ = [
     "evaluate",
     "inpaint",
     "inpaint_file",
+    "record",
+    "sweep",
     "train",
 ]
 
@@ -44,11 +48,13 @@ _HOMES = {
     "Viewer": "show",
     "demo_film": "demo",
     "evaluate": "experiments",
+    "record": "records",
+    "sweep": "sweeps",
     "train": "training",
 }
 _PACKAGES = (
     *("sphere", "media", "scenes", "nets", "motion", "masks", "inpainting", "training"),
-    *("show", "experiments", "widgets", "course"),
+    *("show", "experiments", "sweeps", "widgets", "course"),
 )
 _SHOW_THEMSELVES = {"jobs": "Result", "scenes.render": "Film", "media.footage": "Footage"}
 

@@ -126,6 +126,31 @@ def evaluate(
 
 
 @app.command()
+def sweep(
+    file: Annotated[Path, Argument(metavar="FILE", help="Arms and seeds in YAML, or a shipped sweep's name.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="The sweep's folder. Repeat to resume.")],
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a line of the file, such as preset=paper.")
+    ] = None,
+    workers: Annotated[int | None, _setting("COUNT", "Runs at a time. Default: one a GPU, or else one a core.")] = None,
+    timeout: Annotated[float | None, _setting("MINUTES", "Stop any run that takes longer.")] = None,
+    scheduler: Annotated[str | None, _setting("ADDRESS", "Run on the workers of this Dask scheduler.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check everything, and list what would run.")] = False,
+) -> None:
+    """Run a notebook for every arm and seed, and compare the arms."""
+    from . import sweeps, typed
+
+    given = typed.parse_changes(changes or []) | ({} if timeout is None else {"timeout": timeout})
+    if dry_run:
+        print(sweeps.rehearse(file, output, given))
+        return
+    results = sweeps.sweep(file, output, given, workers=workers, scheduler=scheduler, progress=True)
+    print(f"{results}\nWrote {output / 'results.csv'} and {output / 'report.md'}.")
+    if failed := results.unfinished:
+        raise InputError(f"{len(failed)} of {len(results.runs)} runs did not finish. Repeat the command to retry them")
+
+
+@app.command()
 def demo(
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where to write.")] = Path("demo"),
     overwrite: Overwrite = False,
@@ -145,10 +170,11 @@ def lab(
     copy_only: Annotated[bool, Option("--copy-only", help="Do not start JupyterLab.")] = False,
 ) -> None:
     """Open the course in JupyterLab. Lessons that the folder lacks are copied into it; none is replaced."""
+    from . import shipped
     from .lab import copies
 
-    in_place = copies.IS_CLONE and not (no_solutions or copy_only)
-    folder = folder.expanduser() if folder else copies.SOURCE if in_place else copies.DEFAULT_FOLDER
+    in_place = shipped.IS_CLONE and not (no_solutions or copy_only)
+    folder = folder.expanduser() if folder else shipped.NOTEBOOKS if in_place else copies.DEFAULT_FOLDER
     added = copies.copy_course(folder, solutions=not no_solutions)
     print(f"The course is in {folder}" + (f". Lessons copied there: {len(added)}." if added else ", as you left it."))
     if not copy_only:

@@ -9,6 +9,15 @@ class InputError(ValueError):
     """A file or a setting cannot be used. The message is one line that names the cause."""
 
 
+def check_file(path: Path, kind: str, limit: int) -> None:
+    """Refuse what is not a file of at most `limit` bytes."""
+    if not path.is_file():
+        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+    if path.stat().st_size > limit:
+        most = f"{limit // 10**6} MB" if limit >= 10**6 else f"{limit // 1000} kB"
+        raise InputError(f"{path} is too large for {kind}: the limit is {most}")
+
+
 def check_folder(folder: Path) -> None:
     """Refuse a file where a folder is to be written."""
     if folder.exists() and not folder.is_dir():

@@ -19,6 +19,15 @@ class Checked(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _no_empty_path(cls, fields: Any) -> Any:
+        for name, value in fields.items() if isinstance(fields, dict) else ():
+            known = cls.model_fields.get(name)
+            if known and isinstance(value, str) and not value and known.annotation == Path | None:
+                raise ValueError(f"{name} has no value")  # it would mean the current folder
+        return fields
+
     @classmethod
     def checked(cls, /, **fields: Any) -> Self:
         """These settings, or an `InputError` that names the first one at fault."""

@@ -1,11 +1,11 @@
 """What the lessons need beside the package: their parameters, clips, plots and checks."""
 
+from ..parameters import start
 from . import plots
 from .clips import KnownFilm, by_latitude, known_film
 from .exercises import check
 from .inside import recording, taps_at
 from .monitor import Monitor
-from .parameters import start
 from .verdicts import claim, same
 
 __all__ = [

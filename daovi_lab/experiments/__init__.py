@@ -1,6 +1,7 @@
 """Metrics, and the evaluation of methods on frozen clips and masks."""
 
 from .evaluation import Evaluation
+from .experiment import Experiment
 from .frechet import frechet_distance
 from .intervals import Interval
 from .job import DEFAULT_METHODS, evaluate, export_test_set
@@ -11,6 +12,7 @@ __all__ = [
     "DEFAULT_METHODS",
     "METRICS",
     "Evaluation",
+    "Experiment",
     "Interval",
     "evaluate",
     "export_test_set",

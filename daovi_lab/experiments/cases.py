@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..media import Footage, Frame, Hole
 from ..settings import Checked
 from ..show.pictures import as_frame
-from ..training.clips import RATE, TEST_SET, sets_under, to_bytes
+from ..training.clips import RATE, TEST_SET, sets_under, split_folder, to_bytes
 
 FORMAT_VERSION = 1
 GENERATED_CLIPS = 10
@@ -31,6 +31,7 @@ class Protocol(Checked):
     frames: int = Field(default=100, ge=1, le=10_000)
     width: int = Field(default=304, ge=32, le=4096, multiple_of=2)
     seed: int = Field(default=0, ge=0)
+    trained_on: Path | None = None  # a folder whose training clips are left out
 
     @property
     def is_exported(self) -> bool:
@@ -60,12 +61,18 @@ def find_cases(protocol: Protocol) -> tuple[list[Case], str]:
     split = next((name for name in ("test", "val", "train") if sets[name]), None)
     if split is None:
         raise InputError(f"{root} holds no videos or frame folders")
+    if protocol.trained_on:
+        learned = {path.resolve() for path in split_folder(protocol.trained_on.expanduser())[0]}
+        sets[split] = [path for path in sets[split] if path.resolve() not in learned]
+        if not sets[split]:
+            raise InputError(f"every clip in {root} is trained on, so none is left to score on: give other clips")
     paths = {_name(path, root): path for path in sets[split]}
     if len({name.lower() for name in paths}) < len(sets[split]):
         raise InputError(f"two clips under {root} differ only in their suffix or their capitals: rename one")
     opened = {name: media.open_footage(path) for name, path in islice(paths.items(), protocol.clips)}
     cases = [Case(name, partial(_recorded, name, footage, protocol)) for name, footage in opened.items()]
     which = {"test": "The test clips", "val": "The validation clips", "train": "The clips"}[split]
+    which += " not trained on" * (split == "train" and protocol.trained_on is not None)
     return cases, f"{which} in {root.resolve().name!r}, at {rest}."
 
 
@@ -111,7 +118,7 @@ def export_cases(cases: Iterable[Case], description: str, folder: Path) -> None:
 
 
 def _exported(root: Path, protocol: Protocol) -> tuple[list[Case], str]:
-    if fixed := protocol.model_fields_set - {"data", "clips"}:
+    if fixed := protocol.model_fields_set - {"data", "clips", "trained_on"}:
         raise InputError(f"{root} is an exported test set, so its {min(fixed)} cannot be changed")
     try:
         stored = json.loads((root / TEST_SET).read_bytes())

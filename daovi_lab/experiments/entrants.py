@@ -21,13 +21,17 @@ from ..show.pictures import as_frame
 MARGIN, CHANGED, MAX_CHANGED = 10.0, 16, 0.01  # degrees, levels, and a share of the pixels
 
 Filler = Callable[[Frame, Hole], Frame]  # frames (T, H, W, 3) with black holes (T, H, W), to filled frames
-Entrant = Mapping[str, Any] | Filler | os.PathLike[str]  # settings for `inpaint`; a function; a folder of outputs
+Entrant = Mapping[str, Any] | Method | Filler | os.PathLike[str]  # settings, or those loaded; a function; outputs
 Fill = Callable[[str, Frame, Hole], Frame]  # a `Filler` that is also told the clip's name
 
 
 def prepare(entrant: Entrant, clips: Sequence[str]) -> Fill:
     """Check what can be checked before any clip is filled."""
     if isinstance(entrant, Mapping):
+        if unsuited := {"nadir", "grow", "adapt"} & entrant.keys():
+            raise InputError(f"an evaluation takes no {min(unsuited)}")
+        return _ours(Method.load(Settings.checked(**entrant)))
+    if isinstance(entrant, Method):
         return _ours(entrant)
     if isinstance(entrant, os.PathLike):
         return _from_files(Path(entrant).expanduser(), clips)
@@ -36,14 +40,7 @@ def prepare(entrant: Entrant, clips: Sequence[str]) -> Fill:
     return lambda _, frames, holes: np.asarray(entrant(frames, holes))
 
 
-def _ours(fields: Mapping[str, Any]) -> Fill:
-    if unsuited := {"nadir", "grow", "adapt"} & fields.keys():
-        raise InputError(f"an evaluation takes no {min(unsuited)}")
-    settings = Settings.checked(**fields)
-    maps = Path(settings.depth).expanduser()
-    if settings.depth not in ("motion", "none") and maps.is_dir() and not (maps / "config.json").exists():
-        raise InputError(f"the depth maps in {maps} belong to one clip, so an evaluation cannot use them")
-    method = Method.load(settings, media.from_array(np.zeros((1, 16, 32, 3), np.uint8)))
+def _ours(method: Method) -> Fill:
     return lambda _, frames, holes: np.stack(
         [each.frame for each in fill_holes(zip(frames, holes, strict=True), method)]
     )

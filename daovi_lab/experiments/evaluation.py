@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ..media import Frame
@@ -47,12 +48,16 @@ class Evaluation:
 
     def csv(self) -> str:
         """A row for each method and clip."""
-        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-        writer.writerow(["method", "clip", *METRICS])
-        for method, clips in self.scores.items():
-            for clip, scores in clips.items():
-                writer.writerow([_as_text(method), _as_text(clip), *(f"{scores.figures[m]:.7g}" for m in METRICS)])
-        return text.getvalue()
+        rows = (
+            [method, clip, *map(own.get, METRICS)]
+            for method in self.scores
+            for clip, own in self.figures(method).items()
+        )
+        return to_csv([["method", "clip", *METRICS], *rows])
+
+    def figures(self, method: str) -> dict[str, dict[str, float]]:
+        """One method's scores by clip, as `record` takes them."""
+        return {name: clip.figures for name, clip in self.scores[method].items()}
 
     def __repr__(self) -> str:
         reference, *others = self.scores
@@ -67,6 +72,12 @@ class Evaluation:
         return self.table()._repr_html_()
 
 
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    return f"'{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r")) else name
+def to_csv(rows: Iterable[Iterable[object]]) -> str:
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{value}"  # a spreadsheet would run it as a formula
+    return f"{value:.7g}" if isinstance(value, float) else value

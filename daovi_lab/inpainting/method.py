@@ -1,14 +1,17 @@
 """A method, with everything that its settings name loaded and checked."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from .. import nets
 from ..devices import usable_device
 from ..errors import InputError
 from ..media import Footage
-from ..motion import DepthSource, FlowEstimator, find_depth, find_estimator
+from ..motion import DepthSource, FlowEstimator, Measured, find_depth, find_estimator, measure
+from ..nets.checkpoints import Modify
 from ..settings import NETWORKS, Settings
 
 DRAFT_WIDTH = 256
@@ -22,13 +25,15 @@ class Method:
     network: nets.Inpainter | None
     depth: DepthSource | None  # None: from motion, if the network reads depth at all
     draft: bool = False  # for a quick look: a smaller working size, and no correction of drift
+    measure: Callable[[Tensor, Tensor, FlowEstimator], tuple[Measured, Measured]] = measure  # or one that remembers
 
     @classmethod
-    def load(cls, settings: Settings, footage: Footage) -> "Method":
+    def load(cls, settings: Settings, footage: Footage | None = None, modify: Modify | None = None) -> "Method":
+        """Only a folder of depth maps needs the `footage`, and only a modified network `modify`."""
         device, estimator = usable_device(settings.device), find_estimator(settings.flow)
         if settings.method not in NETWORKS:
             return cls(settings, device, estimator, None, None)
-        network = nets.load_inpainter(settings.checkpoint or nets.SHIPPED).to(device)
+        network = nets.load_inpainter(settings.checkpoint or nets.SHIPPED, modify).to(device)
         if "method" in settings.model_fields_set and network.design.network != settings.method:
             raise InputError(f"{settings.checkpoint} holds {network.design.network}, not {settings.method}")
         if settings.depth not in ("motion", "none") and not network.design.reads_depth:

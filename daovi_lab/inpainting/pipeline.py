@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .. import masks, media
 from ..media import Frame, Hole
-from ..motion import Measured, complete, measure, measure_depth
+from ..motion import Measured, complete, measure_depth
 from ..nets import feature_size
 from ..threads import MAX_WORKERS, parallel_map, while_wanted
 from .fill import SteadyFill
@@ -113,7 +113,7 @@ class _Propagator:
                     slot.depth = measure_depth(source, slot.index, slot.small[0], slot.hole, feature_size(self.size))
 
         def link(pair: tuple[_Slot, _Slot]) -> None:
-            pair[0].link = measure(*_stacked(pair), self.method.estimator)
+            pair[0].link = self.method.measure(*_stacked(pair), self.method.estimator)
             self.progress(0.5)
 
         parallel_map(prepare, window)

@@ -1,7 +1,6 @@
 """Run the lessons and render them as HTML pages that need no network."""
 
 import html
-import os
 import re
 import tempfile
 import time
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
-import papermill
 import plotly.io
 import plotly.offline
 from jinja2 import pass_context
@@ -19,10 +17,10 @@ from nbconvert import HTMLExporter
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from nbformat import NotebookNode
 from pygments.formatters.html import HtmlFormatter
-from traitlets.config import Config
 
 from ..course.verdicts import REFUTED
 from ..errors import InputError, check_folder
+from ..kernels import execute
 from ..media import write_texts
 from .copies import lessons, read_lesson
 
@@ -62,15 +60,7 @@ def run_lesson(lesson: Path, *, solutions: bool = True, **parameters: Any) -> No
     """A lesson with its outputs. It runs in an empty folder, so it neither reads nor leaves anyone's files."""
     with tempfile.TemporaryDirectory() as folder:
         nbformat.write(read_lesson(lesson, solutions=solutions), copy := Path(folder, lesson.name))
-        options = {"cwd": folder, "progress_bar": False, "execution_timeout": CELL_SECONDS}
-        if os.name == "posix":  # a socket in that folder, in place of ports that any user of the machine can reach
-            options["config"] = Config(KernelManager={"transport": "ipc", "ip": str(Path(folder, "kernel"))})
-        try:
-            return papermill.execute_notebook(copy, None, parameters, **options)
-        except papermill.PapermillExecutionError as error:
-            raise InputError(
-                f"{lesson.name} stopped in cell {error.exec_count}: {error.ename}: {error.evalue}"
-            ) from None
+        return execute(copy, None, parameters, cwd=folder, execution_timeout=CELL_SECONDS)
 
 
 def refuted(notebook: NotebookNode) -> list[str]:

@@ -9,16 +9,14 @@ import nbformat
 from nbformat import NotebookNode
 
 from ..errors import InputError, check_folder
+from ..shipped import NOTEBOOKS
 
-_IN_A_CLONE, _IN_A_WHEEL = Path(__file__).parents[2] / "notebooks", Path(__file__).parent / "notebooks"
-IS_CLONE = not _IN_A_WHEEL.is_dir()
-SOURCE = _IN_A_CLONE if IS_CLONE else _IN_A_WHEEL
 DEFAULT_FOLDER = Path("daovi-course")
 SOLUTION = "solution"  # the tag of a cell that holds one
 _WITHOUT_SOLUTIONS = ".without-solutions"  # marks a teacher's copy, so that topping it up adds none
 
 
-def lessons(folder: Path = SOURCE) -> list[Path]:
+def lessons(folder: Path = NOTEBOOKS) -> list[Path]:
     return sorted(folder.glob("[0-9][0-9]_*.ipynb"))
 
 

@@ -14,7 +14,7 @@ from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from .. import media, sphere
-from ..errors import InputError, suggestion
+from ..errors import InputError, check_file, suggestion
 from ..media import Hole
 from ..settings import Checked
 from ..sphere import Size
@@ -85,10 +85,7 @@ class Recipe(Checked):
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """The recipe in a JSON file."""
         path = Path(path).expanduser()
-        if not path.is_file():
-            raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path} is too large for a recipe: the limit is {MAX_FILE_BYTES // 10**6} MB")
+        check_file(path, "a recipe", MAX_FILE_BYTES)
         try:
             fields = json.loads(path.read_bytes(), object_pairs_hook=_each_once)
         except (ValueError, RecursionError) as error:

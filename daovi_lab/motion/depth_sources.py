@@ -25,7 +25,7 @@ FACE_FOV = 110.0  # degrees: the faces overlap, and the overlaps tie their scale
 DepthSource = Callable[[int, Tensor, Hole], Tensor]
 
 
-def find_depth(name: str | Path, footage: Footage) -> DepthSource | None:
+def find_depth(name: str | Path, footage: Footage | None) -> DepthSource | None:
     """The source that a user named. None stands for depth from motion."""
     if name == "motion":
         return None
@@ -33,6 +33,8 @@ def find_depth(name: str | Path, footage: Footage) -> DepthSource | None:
         return lambda _, frame, __: torch.full_like(frame[0], torch.nan)
     path = Path(name).expanduser()
     if path.is_dir() and not (path / "config.json").exists():
+        if footage is None:
+            raise InputError(f"the depth maps in {path} belong to one clip, so they cannot serve several")
         return _folder(path, footage)
     if path.is_dir():
         return DepthModel(str(path))

@@ -25,6 +25,7 @@ class Architecture(Checked):
     depth_width: Width = 32
     token_width: Width = 512
     fusion_width: Width = 40  # channels of the picture inside a feed-forward layer
+    sttn_width: int | None = Field(default=None, ge=4, le=2048, multiple_of=4)  # None: the fourth encoder width
     blocks: int = Field(default=8, ge=1, le=32)
     heads: Width = 4
     local_frames: int = Field(default=10, ge=2, le=64)  # consecutive frames in one pass
@@ -41,6 +42,7 @@ class Architecture(Checked):
     transformer: bool = True
     flow_completion: bool = False  # a frozen network in place of interpolation
     depth_completion: bool = False
+    modified_by: str | None = None  # names a user's function that altered the network. It is a label, and never run.
 
     @property
     def features(self) -> int:

@@ -70,7 +70,7 @@ class Sttn(Inpainter):
 
     def __init__(self, design: Architecture) -> None:
         super().__init__(design)
-        widths = (3, *design.encoder_widths[:4])
+        widths = (3, *design.encoder_widths[:3], design.sttn_width or design.encoder_widths[3])
         self.encoder = nn.Sequential()
         for inputs, outputs, stride in zip(widths, widths[1:], (2, 1, 2, 1), strict=False):
             self.encoder.extend(nn.Sequential(SphereConv(inputs, outputs, False, stride=stride), nn.LeakyReLU(LEAK)))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from .daovi import Daovi, Inpainter
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parents[1] / "assets" / "weights" / "small.safetensors"
 _KEY = "daovi-lab"
+
+Modify = Callable[[Any], object]  # alters a newly built network in place
 
 
 def build(design: Architecture) -> nn.Module:
@@ -74,28 +77,35 @@ def save_network(network: nn.Module, design: Architecture, path: str | os.PathLi
     write_tensors(Path(path), network.state_dict(), {"architecture": design.model_dump()} | notes)
 
 
-def load_network(path: str | os.PathLike[str] = SHIPPED, **switches: bool) -> nn.Module:
-    """The network in a checkpoint or a run's folder. `switches` such as `odafp=False` take parts out of it."""
+def load_network(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None = None, **switches: bool) -> nn.Module:
+    """The network in a checkpoint or a run's folder. `switches` such as `odafp=False` take parts out of it.
+
+    One that a function of the user's altered before training needs that function again, as `modify`.
+    """
     path = Path(path).expanduser()
     tensors, notes = read_tensors(path / "model.safetensors" if path.is_dir() else path)
     if not isinstance(notes.get("architecture"), dict):
         raise InputError(f"{path} holds no network: a run keeps that in model.safetensors")
     design = Architecture.checked(**notes["architecture"] | switches)
-    with torch.device("meta"):  # nothing is allocated until the weights are known to fit
+    if design.modified_by and not modify:
+        raise InputError(f"{path} was modified by {design.modified_by}: give that function to nets.load_inpainter")
+    with torch.device("cpu" if modify else "meta"):  # ours allocate nothing until the weights are known to fit
         network = build(design)
-    shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
-    if misfits := [name for name, shape in shapes.items() if name not in tensors or tensors[name].shape != shape]:
+    if modify:
+        modify(network)
+    expected = network.state_dict()
+    if misfits := [name for name, old in expected.items() if name not in tensors or tensors[name].shape != old.shape]:
         cause = f"cannot run with {', '.join(switches)} changed" if switches else "does not fit its own architecture"
         raise InputError(f"{path} {cause}: it has no weights for {misfits[0]}")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise InputError(f"{path} holds weights that are not finite")
-    network.load_state_dict({name: tensors[name].float() for name in shapes}, assign=True)
+    network.load_state_dict({name: tensors[name].to(old.dtype) for name, old in expected.items()}, assign=True)
     return network.eval()
 
 
-def load_inpainter(path: str | os.PathLike[str] = SHIPPED, **switches: bool) -> Inpainter:
+def load_inpainter(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None = None, **switches: bool) -> Inpainter:
     """`load_network`, for one that fills holes. By default it is the shipped DAOVI."""
-    network = load_network(path, **switches)
+    network = load_network(path, modify, **switches)
     if not isinstance(network, Inpainter):
         raise InputError(f"{path} holds a network that completes {network.field}, not one that fills frames")
     return network

@@ -1,7 +1,8 @@
-"""Line charts as pictures, for a `Gallery`. Apart from the rest because matplotlib is slow to import."""
+"""Charts as pictures, for a `Gallery`. Apart from the rest because matplotlib is slow to import."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -23,7 +24,7 @@ def curves(x: Iterable[Any], lines: Mapping[str, Iterable[Any]], xlabel: str, yl
             across,
             [float(value) for value in line],
             style,
-            label=name.replace("$", r"\$"),
+            label=_plain(name),
             color=COLOURS[index % len(COLOURS)],
         )
     plot.set(xlabel=xlabel, ylabel=ylabel, **axes)
@@ -31,6 +32,48 @@ def curves(x: Iterable[Any], lines: Mapping[str, Iterable[Any]], xlabel: str, yl
     plot.spines[["top", "right"]].set_visible(False)
     if len(lines) > 1:
         figure.legend(loc="outside upper center", ncols=min(len(lines), 4), fontsize=9, frameon=False, columnspacing=1)
+    return _drawn(figure)
+
+
+class Spread(NamedTuple):
+    """A mean, give or take `margin`, and the `points` that it came from."""
+
+    mean: float
+    margin: float
+    points: Sequence[float] = ()
+    faint: bool = False
+
+
+def spreads(panels: Sequence[Mapping[str, Mapping[str, Spread]]], xlabel: str) -> Frame:
+    """Rows of panels by title. Each has a bar a name, red if it stays clear of zero."""
+    names, columns = list(next(iter(panels[0].values()))), max(map(len, panels))
+    labels = [_plain(name if len(name) < 40 else f"{name[:18]}…{name[-20:]}") for name in names]
+    size = 0.085 * max(map(len, labels)) + 3.6 * columns, (0.95 + 0.3 * len(names)) * len(panels)
+    figure = Figure(size, dpi=135, layout="constrained")
+    for row, plots in zip(panels, figure.subplots(len(panels), columns, sharey=True, squeeze=False), strict=True):
+        for plot in plots[len(row) :]:
+            plot.set_visible(False)
+        for (title, bars), plot in zip(row.items(), plots, strict=False):
+            plot.axvline(0, color="black", linewidth=0.8)
+            for place, bar in enumerate(bars.values()):
+                colour = COLOURS[-1] if bar.faint else RED if abs(bar.mean) > bar.margin else BLUE
+                margin = bar.margin if math.isfinite(bar.margin) else None
+                plot.errorbar(bar.mean, place, xerr=margin, fmt="o", color=colour, capsize=3, markersize=5)
+                plot.plot(bar.points, [place + 0.28] * len(bar.points), "|", color="black", markersize=5)
+            plot.set_yticks(range(len(names)), labels)
+            plot.set(xlabel=_plain(xlabel), ylim=(len(names) - 0.4, -0.5))
+            plot.set_title(_plain(title), fontsize=10)
+            plot.grid(alpha=0.25, axis="x")
+            plot.spines[["top", "right"]].set_visible(False)
+    return _drawn(figure)
+
+
+def _plain(text: str) -> str:
+    """matplotlib reads what stands between dollars as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def _drawn(figure: Figure) -> Frame:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.array(canvas.buffer_rgba())[..., :3]

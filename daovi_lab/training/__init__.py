@@ -1,10 +1,11 @@
 """One training loop, the tasks that it takes, and their data."""
 
+from ..typed import parse_changes
 from .completion import CompletionTask
 from .examples import Material
 from .inpainting import InpaintingTask
 from .job import Trained, make_task, train, train_with
-from .settings import PRESETS, TrainSettings, choose, parse_changes
+from .settings import PRESETS, TrainSettings, choose
 from .task import Task
 
 __all__ = [

@@ -17,6 +17,7 @@ from .. import media, scenes
 from ..errors import InputError
 from ..media.files import VIDEO_SUFFIXES
 from ..media.images import image_files
+from ..revision import digest
 from ..sphere import Size
 from .settings import Data
 
@@ -26,6 +27,7 @@ CALM = 0.6  # of the clean generated clips
 RATE = 30  # frames a second, of generated clips
 HELD_OUT = 10  # where the folders name no validation set, one clip in this many is
 TEST_SET = "test-set.json"  # marks a folder that `evaluate` exported
+SWEEP = "sweep.json"  # and a sweep's
 _READABLE = {*VIDEO_SUFFIXES, ".avi", ".mpg", ".mts", ".ts"}
 _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val"}
 _SPLITS |= {"test": "test", "testing": "test"}
@@ -86,8 +88,8 @@ def _clip_paths(root: Path) -> Iterator[Path]:
     visited = set()
     for name, folders, files in os.walk(root, followlinks=True):
         folder = Path(name)
-        # A link back to a parent, a run's pictures, or the masks and blanked frames of an exported test set.
-        if folder.resolve() in visited or "run.json" in files or TEST_SET in files:
+        # A link back to a parent, a run's or a sweep's pictures, or the blanked frames of an exported test set.
+        if folder.resolve() in visited or {"run.json", SWEEP, TEST_SET} & set(files):
             folders.clear()
             continue
         visited.add(folder.resolve())
@@ -96,6 +98,19 @@ def _clip_paths(root: Path) -> Iterator[Path]:
         yield from videos
         if len(image_files(folder)) > 1 and not videos:
             yield folder
+
+
+def stamp(path: Path) -> str:
+    """Changes when a file does, or the clips and pictures in a folder, but not when they are moved."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    found = sorted(path.rglob("*")) if (path / TEST_SET).exists() else _clip_paths(path)
+    return digest(
+        [
+            (each.relative_to(path).as_posix(), _identity(image_files(each) if each.is_dir() else [each]))
+            for each in found
+        ]
+    )
 
 
 def _panoramas(folder: Path) -> list[Path]:

@@ -1,6 +1,5 @@
 """Examples, prepared once and kept on disk, so that a training step only has to read a slice of a file."""
 
-import hashlib
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -16,7 +15,9 @@ from tqdm.auto import tqdm
 
 from .. import masks, media, motion, sphere
 from ..errors import InputError
-from ..motion import Measured
+from ..motion import FlowEstimator, Measured
+from ..nets.checkpoints import fingerprint
+from ..revision import digest
 from ..threads import parallel_map
 from .clips import Clip
 from .settings import Data
@@ -37,12 +38,18 @@ class Cache:
         self.folder, self.shared = folder, shared
 
     def path(self, kind: str, *recipe: object) -> Path:
-        name = hashlib.sha256(repr((REVISION, recipe)).encode()).hexdigest()[:20]
-        return self.folder / f"{kind}-{name}.safetensors"
+        return self.folder / f"{kind}-{digest(REVISION, recipe)}.safetensors"
 
     def write(self, path: Path, tensors: Tensors) -> None:
         with media.staged(path) as draft:
             draft.write_bytes(save({name: tensor.contiguous() for name, tensor in tensors.items()}))
+
+    def measure(self, name: str, frames: Tensor, holes: Tensor, estimator: FlowEstimator) -> tuple[Measured, Measured]:
+        """`motion.measure`, done once for any two frames and an estimator of this `name`."""
+        path = self.path("pair", name, fingerprint({"frames": frames, "holes": holes}))
+        if not path.exists():
+            self.write(path, _packed([motion.measure(frames, holes, estimator)]))
+        return _unpacked(load_file(path, str(frames.device)))[0]
 
     def check_room(self, needed: int) -> None:
         if needed > (free := shutil.disk_usage(self.folder).free):
@@ -140,21 +147,26 @@ def prepare_examples(
     team.wait()  # every process has seen the same files missing
 
     def read(clip: Clip) -> None:
-        wanted = sorted(unread[clip])
-        for index, stretch in zip(wanted, clip.read(wanted), strict=True):
-            cache.write(unread[clip][index], stretch)
+        if wanted := sorted(index for index, path in unread[clip].items() if not path.exists()):
+            for index, stretch in zip(wanted, clip.read(wanted), strict=True):
+                cache.write(unread[clip][index], stretch)
         bar.update()
 
     def write(number: int) -> None:
-        cache.write(examples[number], make(material(number)))
-        if number == missing[0]:
-            cache.check_room(examples[number].stat().st_size * (len(missing) - 1))
+        if not examples[number].exists():
+            cache.write(examples[number], make(material(number)))
+        if number == to_write[0]:
+            cache.check_room(examples[number].stat().st_size * sum(not path.exists() for path in examples))
         bar.update()
 
-    total = len(team.share(list(unread))) + len(team.share(missing))
+    # Each in an order of its own, so that runs which start together on one cache share the work.
+    to_read, to_write = list(team.share(list(unread))), list(team.share(missing))
+    Random().shuffle(to_read)
+    Random().shuffle(to_write)
+    total = len(to_read) + len(to_write)
     with tqdm(desc="Preparing examples", total=total, disable=not (progress and total), leave=False) as bar:
-        parallel_map(read, team.share(list(unread)))
+        parallel_map(read, to_read)
         team.wait()
-        parallel_map(write, team.share(missing))
+        parallel_map(write, to_write)
         team.wait()
     return examples

@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 
 from .. import motion, nets
 from ..errors import InputError
+from ..nets.checkpoints import Modify
 from . import team as teams
 from .batches import passes_of
 from .clips import find_clips
@@ -107,8 +108,8 @@ def train_with(
         return Trained(run.checkpoint, run.records() if team.leads else [])
 
 
-def make_task(settings: TrainSettings) -> Task:
-    """The task for the network that the settings name, with its first weights."""
+def make_task(settings: TrainSettings, modify: Modify | None = None) -> Task:
+    """The task for the network that the settings name, with its first weights. `modify` then alters the network."""
     design, network = settings.model, nets.build(settings.model)
     if settings.start:
         weights, needed = nets.load_network(settings.start).state_dict(), network.state_dict()
@@ -127,4 +128,6 @@ def make_task(settings: TrainSettings) -> Task:
     ):
         if part and path:
             part.load_state_dict(nets.load_completion(path, part.field).state_dict())
+    if modify:
+        modify(network)
     return InpaintingTask(network, settings.loss, settings.discriminator_width)

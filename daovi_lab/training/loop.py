@@ -48,10 +48,20 @@ def fit(
             run.add(record)
             report(record)
 
+    def check() -> None:
+        scores, picture = validate(task, held_out, team)
+        _check_finite({f"the validation's {name}": value for name, value in scores.items()}, step, run)
+        log({"step": step, "validation": scores, "picture": run.add_picture(picture, step)})
+
     if team.leads:
         run.rewind(step)
+    if team.leads and step == 0 and settings.validate_untrained:
+        check()
     while (spent := _spent(settings, step, seconds)) < 1:
         began, rate = time.perf_counter(), _learning_rate(settings, spent)
+        saving = team.leads and (step == 0 or seconds - saved_at >= settings.save_every)
+        # A pass moves the buffers, such as spectral norm's, and a resumed run will make this pass again.
+        buffers = {name: buffer.clone() for name, buffer in task.named_buffers() if saving}
         optimiser.zero_grad()
         terms = _add_gradients(shared, batches, settings, team)
         norms = [
@@ -60,8 +70,8 @@ def fit(
         _check_finite({f"the {name} loss": value for name, value in terms.items()}, step, run)
         _check_finite({"the gradient": float(sum(norms))}, step, run)
         # These weights have just given a finite loss, so they are safe to keep. The next ones may not be.
-        if team.leads and (step == 0 or seconds - saved_at >= settings.save_every):
-            run.save(task, optimiser, step, seconds)
+        if saving:
+            run.save(task, optimiser, step, seconds, buffers)
             saved_at = seconds
         for group in optimiser.param_groups:
             group["lr"] = rate
@@ -71,11 +81,9 @@ def fit(
         spent = min(_spent(settings, step, seconds), 1)
         log({"step": step, "seconds": round(seconds, 2), "spent": spent, "learning_rate": rate, "loss": terms})
         if team.leads and (step % settings.validate_every == 0 or spent == 1):
-            scores, picture = validate(task, held_out, team)
-            _check_finite({f"the validation's {name}": value for name, value in scores.items()}, step, run)
-            log({"step": step, "validation": scores, "picture": run.add_picture(picture, step)})
+            check()
     if team.leads and step:
-        run.save(task, optimiser, step, seconds)
+        run.save(task, optimiser, step, seconds, {})
 
 
 def _spent(settings: TrainSettings, step: int, seconds: float) -> float:

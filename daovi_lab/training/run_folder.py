@@ -12,6 +12,7 @@ from .. import media, nets
 from ..errors import InputError
 from ..media.files import UNFINISHED
 from ..nets.checkpoints import read_tensors, write_tensors
+from ..typed import flattened
 from .settings import MAY_CHANGE, TrainSettings
 from .task import Task
 
@@ -48,7 +49,9 @@ class RunFolder:
             return  # nothing has been learned yet, so nothing is lost
         if not self.state.exists():
             raise InputError(f"{self.folder} has a checkpoint but no state to resume from: choose another folder")
-        old, new = (_flat(each) for each in (TrainSettings.checked(**before), self.settings))
+        old, new = (
+            flattened(each.model_dump(mode="json")) for each in (TrainSettings.checked(**before), self.settings)
+        )
         for name in new.keys() - MAY_CHANGE:
             if old[name] != new[name]:
                 raise InputError(
@@ -61,9 +64,11 @@ class RunFolder:
         with media.staged(self.description) as draft:
             draft.write_text(json.dumps(stored, indent=2) + "\n")
 
-    def save(self, task: Task, optimiser: torch.optim.Optimizer, step: int, seconds: float) -> None:
-        """Each file is whole by itself, so a kill between the two costs nothing."""
-        tensors = {f"task.{name}": tensor for name, tensor in task.state_dict().items()}
+    def save(
+        self, task: Task, optimiser: torch.optim.Optimizer, step: int, seconds: float, buffers: dict[str, Tensor]
+    ) -> None:
+        """`buffers` stand in for the task's. Each file is whole by itself, so a kill between the two costs nothing."""
+        tensors = {f"task.{name}": buffers.get(name, tensor) for name, tensor in task.state_dict().items()}
         for index, moments in optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser.{index}.{name}": tensor for name, tensor in moments.items()}
         write_tensors(self.state, tensors, {"step": step, "seconds": seconds})
@@ -93,7 +98,7 @@ class RunFolder:
 
     def rewind(self, step: int) -> None:
         """Drop the lines of steps that were lost with a killed process."""
-        kept = "".join(json.dumps(record) + "\n" for record in self.records() if record["step"] <= step)
+        kept = "".join(json.dumps(record) + "\n" for record in self.records() if step and record["step"] <= step)
         with media.staged(self.log) as draft:
             draft.write_text(kept)
 
@@ -107,9 +112,3 @@ class RunFolder:
         with media.staged(self.folder / name) as draft:
             Image.fromarray(media.to_frames(picture)).save(draft)
         return name
-
-
-def _flat(settings: TrainSettings) -> dict[str, Any]:
-    values = settings.model_dump(mode="json")
-    parts = (name.partition(".") for name in settings.names())
-    return {group + dot + inner: values[group][inner] if inner else values[group] for group, dot, inner in parts}

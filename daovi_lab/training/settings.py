@@ -1,19 +1,16 @@
 """The choices that a training run has, and the presets. `docs/training.md` explains each."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import yaml
 from pydantic import Field, model_validator
 
 from ..errors import InputError
 from ..nets import ARCHITECTURES, Architecture
 from ..settings import Checked
-
-MAX_FILE_BYTES = 100_000
-_NOTHING = ("~", "none", "null")
+from ..typed import read_yaml
 
 
 class Data(Checked):
@@ -78,6 +75,7 @@ class TrainSettings(Checked):
     workers: int | None = Field(default=None, ge=0, le=64)
     cache: Path | None = None
     validate_every: int = Field(default=1000, ge=1)  # steps
+    validate_untrained: bool = False  # before the first step too
     save_every: float = Field(default=60, ge=0)  # seconds
 
     @model_validator(mode="after")
@@ -96,7 +94,8 @@ class TrainSettings(Checked):
         return self
 
 
-MAY_CHANGE = {"steps", "minutes", "device", "precision", "at_once", "workers", "cache", "validate_every", "save_every"}
+MAY_CHANGE = {"steps", "minutes", "device", "precision", "at_once", "workers", "cache"}
+MAY_CHANGE |= {"validate_every", "validate_untrained", "save_every"}
 
 _QUICK: dict[str, Any] = {"betas": (0.9, 0.99), "schedule": "cosine", "clip_norm": 1.0, "validate_every": 500}
 _MINI: dict[str, Any] = _QUICK | {
@@ -106,6 +105,15 @@ _MINI: dict[str, Any] = _QUICK | {
     "steps": 2000,
     "batch": 2,
     "learning_rate": 1e-3,
+}
+_ABLATION = _MINI | {
+    # ε is a third of a pixel, as the paper's is at its width, and STTN gets as many parameters as the others.
+    "model": _MINI["model"] | {"epsilon": 0.95, "sttn_width": 96},
+    "data": _MINI["data"] | {"examples": 64},
+    "optimiser": "muon",
+    "learning_rate": 6e-3,
+    "steps": 500,
+    "validate_every": 250,
 }
 _BLEND = _QUICK | {
     "optimiser": "muon",
@@ -127,6 +135,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "at_once": 1,  # a clip takes gigabytes
     },
     "paper-mini": _MINI,
+    "ablation": _ABLATION,
     "small": _BLEND
     | {"model": ARCHITECTURES["small"].model_dump(), "steps": 3000, "batch": 2, "learning_rate": 2.5e-3},
     "tiny": _BLEND
@@ -145,7 +154,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 def choose(preset: str | None = None, file: str | os.PathLike[str] | None = None, /, **changes: Any) -> TrainSettings:
     """A preset, changed by a YAML `file` and then by `changes`, whose names may be dotted: `model.odafp`."""
-    layers = [_nested(_read(Path(file).expanduser())) if file else {}, _nested(changes)]
+    layers = [_nested(read_yaml(Path(file).expanduser())) if file else {}, _nested(changes)]
     written = layers[0].pop("preset", "small")
     preset = preset or str(written)
     if preset not in PRESETS:
@@ -159,55 +168,6 @@ def choose(preset: str | None = None, file: str | os.PathLike[str] | None = None
         if fields.get(name) and isinstance(fields.get("model", {}), Mapping):
             fields = _merged(fields, {"model": {name: True}})
     return TrainSettings.checked(**fields)
-
-
-def parse_changes(typed: Iterable[str]) -> dict[str, Any]:
-    """Each `name=value`. A value is `none`, a list in brackets, or text, which the settings convert by themselves."""
-    changes: dict[str, Any] = {}
-    for change in typed:
-        name, _, text = (part.strip() for part in change.partition("="))
-        if not (name and text):
-            raise InputError(f"a change of setting should be NAME=VALUE, not {change!r}")
-        if text.startswith("[") and text.endswith("]"):
-            changes[name] = [part.strip() for part in text[1:-1].split(",")]
-        else:
-            changes[name] = None if text.lower() in _NOTHING else text
-    return changes
-
-
-class _Loader(yaml.BaseLoader):
-    """Leaves every value as text, since YAML's own guesses make `1e-4` a word and a folder `010` a number."""
-
-    def construct_scalar(self, node: Any) -> Any:
-        if not node.value:  # taken as none, a forgotten `clips:` would quietly train on generated scenes
-            raise yaml.YAMLError(f"line {node.start_mark.line + 1} has no value")
-        return None if not node.style and node.value.lower() in _NOTHING else node.value
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        names = [str(name.value) for name, _ in node.value]
-        if len(set(names)) < len(names):
-            raise yaml.YAMLError(f"{max(names, key=names.count)} is set twice")
-        return super().construct_mapping(node, deep)
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):
-            raise yaml.YAMLError("aliases are not supported")
-        return super().compose_node(parent, index)
-
-
-def _read(path: Path) -> dict[str, Any]:
-    if not path.is_file():
-        raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is too large for a settings file: the limit is {MAX_FILE_BYTES // 1000} kB")
-    try:
-        with path.open("rb") as file:
-            fields = yaml.load(file, _Loader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(fields, dict):
-        raise InputError(f"{path} should hold lines of the form `name: value`")
-    return fields
 
 
 def _nested(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
-from ..devices import usable_device
+from ..devices import best_device, usable_device
 
 Item = TypeVar("Item")
 
@@ -46,8 +46,7 @@ class Team:
 @contextmanager
 def join(device_name: str) -> Iterator[Team]:
     """Join the other processes, if there are any, with a GPU to each."""
-    if device_name == "auto":
-        device_name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    device_name = best_device(device_name)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Team(usable_device(device_name))
         return

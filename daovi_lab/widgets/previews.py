@@ -20,7 +20,7 @@ SURVEY_FRAMES = 4 * MAX_REACH  # one window: every edit starts a survey, which m
 
 
 def _quick(reel: Reel) -> Method:
-    return replace(Method.load(Settings.checked(method="propagate"), reel.footage), draft=True)
+    return replace(Method.load(Settings.checked(method="propagate")), draft=True)
 
 
 def _around(frame: int, frames: range, count: int) -> range:

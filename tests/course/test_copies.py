@@ -10,6 +10,7 @@ from helpers import ROOT
 
 from daovi_lab import InputError
 from daovi_lab.lab import copies
+from daovi_lab.shipped import NOTEBOOKS
 
 
 def solutions_in(folder):
@@ -18,7 +19,7 @@ def solutions_in(folder):
 
 def test_a_copy_is_topped_up_and_never_written_over(tmp_path):
     first, second, *_ = copies.copy_course(tmp_path / "my course")
-    assert solutions_in(first.parent) == solutions_in(copies.SOURCE) > 0
+    assert solutions_in(first.parent) == solutions_in(NOTEBOOKS) > 0
     first.write_text("my work")
     second.unlink()
     assert copies.copy_course(first.parent) == [second]
@@ -54,4 +55,7 @@ def test_a_wheel_carries_the_course_and_the_widgets(tmp_path):
     assert [path.name for path in copies.lessons(home / "daovi-course")] == [path.name for path in copies.lessons()]
     for pattern in ("*.js", "*.css"):
         assert len(list((home / "daovi_lab").rglob(pattern))) == len(list((ROOT / "daovi_lab").rglob(pattern)))
-    assert {path.suffix for path in (home / "daovi_lab" / "lab" / "notebooks").iterdir()} == {".ipynb"}
+    assets = home / "daovi_lab" / "assets"
+    assert {path.suffix for path in (assets / "notebooks").iterdir()} == {".ipynb"}
+    for part in ("notebooks/experiment.ipynb", "sweeps/smoke.yaml", "results/table1/sweep.json"):
+        assert (assets / part).is_file()

@@ -148,6 +148,7 @@ def test_mixed_precision_gives_nearly_the_same_losses(tmp_path, quick):
 
 
 def test_a_killed_run_resumes_to_the_very_same_weights(tmp_path, quick):
+    quick = quick | {"loss.adversarial": 0.01, "discriminator_width": 2}  # whose spectral norm moves at every pass
     arguments = command(quick | {"save_every": 0.2}, tmp_path / "killed", "--preset", "tiny", "--steps", "30")
     with subprocess.Popen(arguments) as process:
         while not (tmp_path / "killed" / "log.jsonl").exists() or len(steps_logged(tmp_path / "killed")) < 10:

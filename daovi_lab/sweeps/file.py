@@ -1,0 +1,127 @@
+"""A sweep file: its own keys, and the parameters that it gives each arm."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from ..errors import InputError, suggestion
+from ..settings import Checked
+from ..shipped import SWEEPS
+from ..typed import flattened, read_yaml
+
+FORMAT_VERSION = 1
+MAX_RUNS = 2000
+
+Parameters = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    parameters: Parameters  # its own, without those that all arms share
+    apart: bool  # it runs once, and stands below the others in a table
+
+
+class SweepFile(Checked):
+    """The keys that are the sweep's own. Every other one is a parameter of the notebook."""
+
+    version: int = Field(default=FORMAT_VERSION, ge=1)
+    notebook: Path | None = None
+    seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field(default=[0, 1, 2], min_length=1)
+    arms: dict[str, Parameters] = Field(default_factory=dict)
+    grid: dict[str, list[Any]] = Field(default_factory=dict)
+    apart: dict[str, Parameters] = Field(default_factory=dict)
+    reference: str | None = None
+    timeout: float | None = Field(default=None, gt=0, le=1_000_000)  # minutes
+    watch: list[Path] = Field(default_factory=list)
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _count_or_list(cls, seeds: Any) -> Any:
+        if isinstance(seeds, list | tuple | range):
+            return list(seeds)
+        if not (str(seeds).isdecimal() and len(str(seeds)) < 9 and 0 < int(seeds) <= MAX_RUNS):
+            raise ValueError(
+                f"seeds should be a count from 1 to {MAX_RUNS}, or a list such as [0, 1, 2], not {seeds!r}"
+            )
+        return list(range(int(seeds)))
+
+    @field_validator("watch", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("arms", "apart", mode="before")
+    @classmethod
+    def _named(cls, arms: Any) -> Any:
+        if not isinstance(arms, Mapping):
+            raise ValueError("arms and apart should have a line an arm, as in `without depth: {depth: off}`")
+        for name, own in arms.items():
+            if not isinstance(own, Mapping):
+                raise ValueError(f"the arm {name!r} should hold parameters, as in {{depth: off}}, not {own!r}")
+            if not name.strip() or not name.isprintable() or len(name) > 200:
+                raise ValueError(f"an arm's name should be one short line, not {name[:200]!r}")
+        return arms
+
+    @field_validator("grid", mode="before")
+    @classmethod
+    def _lists(cls, grid: Any) -> Any:
+        axes = flattened(grid) if isinstance(grid, Mapping) else {"": None}
+        if not all(isinstance(values, list) and values for values in axes.values()):
+            raise ValueError("grid should have a line a parameter, as in `lr: [1e-4, 1e-3]`")
+        return axes
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("a seed is listed twice")
+        runs = max(len(self.arms), 1) * math.prod(map(len, self.grid.values())) * len(self.seeds) + len(self.apart)
+        if runs > MAX_RUNS:
+            raise ValueError(f"that makes {runs} runs: the limit is {MAX_RUNS}")
+        return self
+
+    def all_arms(self, spelled: Callable[[Parameters], Parameters]) -> list[Arm]:
+        """Each arm at each point of the grid, then those apart. `spelled` gives every parameter its one name."""
+        arms = []
+        for (name, own), point in product((self.arms or {"": {}}).items(), product(*self.grid.values())):
+            values = dict(zip(self.grid, point, strict=True))
+            if twice := spelled(own).keys() & spelled(values).keys():
+                raise InputError(f"{min(twice)} is set by the grid and by the arm {name!r}")
+            title = ", ".join(filter(None, [name, *(f"{key}={value}" for key, value in values.items())]))
+            arms.append(Arm(title or "default", spelled(own) | spelled(values), apart=False))
+        arms += [Arm(name, spelled(own), apart=True) for name, own in self.apart.items()]
+        names = [arm.name for arm in arms]
+        if len(set(names)) < len(names):
+            raise InputError(f"two arms are named {max(names, key=names.count)!r}")
+        if self.reference not in (None, *names):
+            raise InputError(f"the reference {self.reference!r} is no arm: {suggestion(str(self.reference), names)}")
+        return arms
+
+
+def find_file(name: Path) -> Path:
+    """A file, or else the shipped sweep of that name."""
+    path, shipped = name.expanduser(), SWEEPS / f"{name}.yaml"
+    return shipped if not path.is_file() and len(name.parts) == 1 and shipped.is_file() else path
+
+
+def read_file(path: Path) -> Parameters:
+    typed = read_yaml(path, named_groups=("arms", "apart"))
+    if (version := str(typed.get("version"))).isdecimal() and float(version) > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}, from a newer daovi-lab: upgrade to run it")
+    return typed
+
+
+def parameters_in(typed: Mapping[str, Any], known: Collection[str]) -> Parameters:
+    """The keys that are not the sweep's own. One that looks more like those than like the `known` is refused."""
+    parameters = {name: value for name, value in typed.items() if name not in SweepFile.model_fields}
+    names = {*SweepFile.model_fields, *known} - {"seed"}
+    for name in (name for name in parameters if name not in known):
+        if close := SweepFile.model_fields.keys() & get_close_matches(name.lower(), names, 1):
+            raise InputError(f"unknown key {name!r}: did you mean {min(close)!r}?")
+    return parameters

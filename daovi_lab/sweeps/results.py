@@ -1,0 +1,220 @@
+"""What a sweep found, and how its arms compare."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
+
+from ..errors import InputError, check_file, suggestion
+from ..experiments import METRICS, Interval
+from ..records import WHOLE, Figures
+from ..shipped import RESULTS
+from ..show import Table
+from ..training.clips import SWEEP
+from .plan import Plan
+from .run import DONE, FORMAT_VERSION, Outcome
+
+MAX_BYTES = 1_000_000_000
+HEADLINE = ("ws_psnr", "hole_psnr")
+
+
+class Row(BaseModel):
+    """One run."""
+
+    arm: str
+    seed: int
+    parameters: dict[str, Any]  # those that the sweep sets for some arm
+    status: str
+    seconds: float | None
+    error: str
+    figures: Figures
+
+
+@dataclass(frozen=True)
+class Difference(Interval):
+    """An arm less the reference, over this many of their `seeds` and `clips`."""
+
+    seeds: int
+    clips: int
+    covers_seeds: bool  # false if an arm that has seeds shows only one
+
+    @property
+    def verdict(self) -> str:
+        if math.isnan(self.mean):
+            return ""
+        if not self.excludes_zero:
+            return "not distinguishable"
+        return ("higher" if self.mean > 0 else "lower") + ("" if self.covers_seeds else " with this one seed")
+
+
+class Results(BaseModel):
+    """A row for each run. In a notebook it shows its tables."""
+
+    version: int = FORMAT_VERSION
+    reference: str
+    apart: list[str]
+    runs: list[Row]
+
+    @classmethod
+    def of(cls, plan: Plan, outcomes: Mapping[Path, Outcome]) -> Self:
+        order, rows = {arm.name: index for index, arm in enumerate(plan.arms)}, []
+        for run in sorted(plan.runs, key=lambda run: order[run.arm]):
+            own = {name: run.resolved[name] for name in plan.typed if name in run.resolved}
+            rows.append(Row.model_construct(arm=run.arm, seed=run.seed, parameters=own, **vars(outcomes[run.folder])))
+        return cls(reference=plan.reference, apart=[arm.name for arm in plan.arms if arm.apart], runs=rows)
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> Self:
+        """The results in a sweep's folder."""
+        check_file(path := Path(folder).expanduser() / SWEEP, "a sweep's results", MAX_BYTES)
+        try:
+            if (version := _Versioned.model_validate_json(text := path.read_bytes()).version) > FORMAT_VERSION:
+                raise InputError(f"{folder} has format version {version}, from a newer daovi-lab: upgrade to open it")
+            return cls.model_validate_json(text)
+        except ValidationError:
+            raise InputError(
+                f"{path} is damaged, or not a sweep's. The sweep writes it anew if it is deleted"
+            ) from None
+
+    @classmethod
+    def shipped(cls, name: str) -> Self:
+        """What we measured with the shipped sweep of this name."""
+        if name not in (names := sorted(path.parent.name for path in RESULTS.glob(f"*/{SWEEP}"))):
+            raise InputError(f"no results ship for {name!r}: {suggestion(name, names)}")
+        return cls.load(RESULTS / name)
+
+    @property
+    def unfinished(self) -> list[Row]:
+        return [run for run in self.runs if run.status != DONE]
+
+    @cached_property
+    def arms(self) -> dict[str, list[Row]]:
+        """Each arm's finished runs."""
+        arms: dict[str, list[Row]] = {run.arm: [] for run in self.runs}
+        for run in self.runs:
+            arms[run.arm] += [run] * (run.status == DONE)
+        return arms
+
+    @cached_property
+    def tests(self) -> dict[str, list[str]]:
+        """The metrics of each test set. Figures that belong to none come last, under ""."""
+        found: dict[str, dict[str, None]] = {}
+        for test, clips in (each for run in self.runs for each in run.figures.items()):
+            found.setdefault(test, {}).update(dict.fromkeys(name for own in clips.values() for name in own))
+        return {test: list(found[test]) for test in sorted(found, key=lambda test: test == WHOLE) if found[test]}
+
+    def values(self, arm: str, metric: str, test: str | None = None) -> dict[int, dict[str, float]]:
+        """An arm's figures by seed and clip. The test set is the first that has the metric, unless given."""
+        test = next((name for name in self.tests if metric in self.tests[name]), WHOLE) if test is None else test
+        for kind, name, known in (
+            ("arm", arm, self.arms),
+            ("test set", test, self.tests),
+            ("metric", metric, self.tests.get(test, [])),
+        ):
+            if name not in known:
+                raise InputError(f"unknown {kind} {name!r}: {suggestion(name, known)}")
+        found = {run.seed: by_clip(run, metric, test) for run in self.arms[arm]}
+        return {seed: own for seed, own in found.items() if own}
+
+    def mean(self, arm: str, metric: str, test: str | None = None) -> Interval:
+        """Over the clips and the seeds."""
+        return Interval.crossed(_table(list(self.values(arm, metric, test).values())))
+
+    def paired(self, arm: str, metric: str, test: str | None = None, reference: str | None = None) -> NDArray[Any]:
+        """The arm less the reference (seeds, clips), on the same clip and with the same seed."""
+        names = arm, reference or self.reference
+        ours, theirs = sides = [self.values(name, metric, test) for name in names]
+        seeded = [side for name, side in zip(names, sides, strict=True) if name not in self.apart] or sides
+        seeds = [seed for seed in seeded[0] if seed in seeded[-1]] if ours and theirs else []
+        # An arm that stands apart ran once, and that run meets each seed of the other.
+        rows = [side.get(seed) or next(iter(side.values())) for side in sides for seed in seeds]
+        table = _table(rows)
+        return table[: len(seeds)] - table[len(seeds) :]
+
+    def difference(self, arm: str, metric: str, test: str | None = None, reference: str | None = None) -> Difference:
+        """From the reference, with an interval that covers both the choice of clips and that of seeds."""
+        paired = self.paired(arm, metric, test, reference)
+        interval, seedless = Interval.crossed(paired), {arm, reference or self.reference} <= set(self.apart)
+        return Difference(interval.mean, interval.margin, len(paired), paired.shape[1], len(paired) > 1 or seedless)
+
+    def headline(self, test: str) -> list[str]:
+        """The metrics that a summary or a plot shows."""
+        return [name for name in HEADLINE if name in self.tests[test]] or self.tests[test][:2]
+
+    def means(self, test: str) -> dict[str, dict[str, str]]:
+        """A table's cells: by arm, then by metric's title."""
+        return {
+            arm: {
+                title(name): _formatted(Interval(self.mean(arm, name, test).mean, math.inf), name)
+                for name in self.tests[test]
+            }
+            for arm in self.arms
+            if any(test in run.figures for run in self.arms[arm])
+        }
+
+    def differences(self, test: str, metrics: list[str] | None = None) -> dict[str, dict[str, str]]:
+        """Likewise, against the reference."""
+        return {
+            arm: {title(name): self.compared(arm, name, test) for name in metrics or self.tests[test]}
+            for arm in self.arms
+            if arm != self.reference and any(test in run.figures for run in self.arms[arm])
+        }
+
+    def compared(self, arm: str, metric: str, test: str | None = None, reference: str | None = None) -> str:
+        """A `difference` in words."""
+        difference = self.difference(arm, metric, test, reference)
+        text = _formatted(difference, metric, "+")
+        return text if difference.verdict in ("", "higher", "lower") else f"{text}, {difference.verdict}"
+
+    def table(self, test: str) -> Table:
+        """The means, and beside them the headline's differences."""
+        rows = self.means(test)
+        for arm, cells in self.differences(test, self.headline(test)).items():
+            rows[arm] |= {f"{name} against {self.reference}": cell for name, cell in cells.items()}
+        return Table(rows, test)
+
+    def __str__(self) -> str:
+        lines = []
+        for test in [test for test in self.tests if test != WHOLE] or self.tests:
+            metric, width = self.headline(test)[0], max(map(len, self.arms))
+            lines.append(f"{title(metric)}{f' on {test}' * bool(test)}, and against {self.reference}:")
+            for arm, cells in self.means(test).items():
+                compared = "" if arm == self.reference else self.compared(arm, metric, test)
+                lines.append(f"  {arm:{width}}  {cells[title(metric)]:>8}  {compared}".rstrip())
+        return "\n".join([*lines, f"{len(self.runs) - len(self.unfinished)} of {len(self.runs)} runs are done."])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str | None:
+        return "<br>".join(self.table(test)._repr_html_() for test in self.tests) or None
+
+
+class _Versioned(BaseModel):
+    version: int
+
+
+def by_clip(run: Row, metric: str, test: str) -> dict[str, float]:
+    """One run's figures: each clip's if it has them, else the whole run's."""
+    found = {clip: value for clip, own in run.figures.get(test, {}).items() if (value := own.get(metric)) is not None}
+    return {clip: value for clip, value in found.items() if clip != WHOLE} or found
+
+
+def title(metric: str) -> str:
+    return METRICS[metric].title if metric in METRICS else metric
+
+
+def _table(rows: list[dict[str, float]]) -> NDArray[Any]:
+    """(rows, clips), of the clips that every row has."""
+    clips = [clip for clip in rows[0] if all(clip in row for row in rows)] if rows else []
+    return np.array([[row[clip] for clip in clips] for row in rows]).reshape(len(rows), len(clips))
+
+
+def _formatted(interval: Interval, metric: str, sign: str = "") -> str:
+    return format(interval, f"{sign}.{METRICS[metric].digits}f" if metric in METRICS else f"{sign}.4g")

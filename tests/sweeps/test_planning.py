@@ -1,0 +1,175 @@
+"""What a sweep file means, and all that is refused before anything starts."""
+
+import os
+
+import numpy as np
+import pytest
+from PIL import Image
+from sweeping import write_notebook, write_sweep
+
+from daovi_lab import InputError, sweeps
+from daovi_lab.experiments import Experiment
+from daovi_lab.experiments.cases import find_cases
+from daovi_lab.shipped import NOTEBOOKS, SWEEPS
+from daovi_lab.sweeps.notebook import Notebook
+from daovi_lab.sweeps.plan import plan
+
+
+@pytest.fixture
+def planned(tmp_path):
+    def make(text, **changes):
+        (tmp_path / "sweep.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return plan(tmp_path / "sweep.yaml", tmp_path / "out", changes)
+
+    return make
+
+
+def write_clips(folder, count):
+    for clip in range(count):
+        (folder / f"clip{clip:02}").mkdir(parents=True)
+        for frame in range(6):
+            Image.fromarray(np.full((32, 64, 3), clip, np.uint8)).save(folder / f"clip{clip:02}" / f"{frame}.png")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_means_what_its_author_meant(planned, encoding):
+    text = "lr: 1e-4\r\nsteps: 8e1\r\nseeds: [3]\r\narms:\r\n  none:\r\n  no: {depth: off}\r\n"
+    whole, flat = planned(text.encode(encoding)).runs
+    assert (whole.arm, flat.arm, flat.seed) == ("none", "no", 3)
+    assert flat.parameters["lr"] == 1e-4 and flat.parameters["steps"] == 80 and flat.parameters["depth"] is False
+    assert whole.resolved["depth"] is True and whole.resolved["optimiser"] == "muon"
+
+
+def test_every_spelling_of_a_setting_is_the_same_run(planned):
+    arms = ["lr: 1e-4, depth: off", "learning_rate: 0.0001, model.depth: no", "lr: .0001, model: {depth: false}"]
+    runs = planned("seeds: 1\ndepth: on\narms:\n" + "".join(f"  {n}: {{{own}}}\n" for n, own in enumerate(arms))).runs
+    assert runs[0].identity == runs[1].identity == runs[2].identity != planned("seeds: 1").runs[0].identity
+
+
+def test_a_grid_crosses_the_arms_and_leaves_those_apart_alone(planned):
+    text = "seeds: 2\narms: {A: {}, a: {gfcip: off}}\ngrid: {lr: [1e-3, 1e-4]}\napart: {../..: {method: telea}}"
+    runs = planned(text).runs
+    assert [run.arm for run in runs[:5]] == ["A, lr=1e-3", "A, lr=1e-4", "a, lr=1e-3", "a, lr=1e-4", "../.."]
+    assert [run.seed for run in runs] == [0] * 5 + [1] * 4
+    assert len({str(run.folder).lower() for run in runs}) == 9
+    assert {run.folder.resolve().parents[1].name for run in runs} == {"runs"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("seesd: 3", "did you mean 'seeds'"),
+        ("Arms: {a: {}}", "did you mean 'arms'"),
+        ("arms: {a: {}, b: {detph: off}}", "did you mean 'depth'"),
+        ("learning_rte: 1e-4", "did you mean 'learning_rate'"),
+        ("examples: 4", "did you mean 'data.examples'"),
+        ("arms: {a: {}, b: {depth: maybe}}", "in the arm 'b', depth should be a valid boolean"),
+        ("arms: {a: {loss.hole: -1}}", "loss.hole should be greater"),
+        ("arms:\n  flat:\n  depth: off", "the arm 'depth' should hold parameters"),
+        ("arms: [a, b]", "a line an arm"),
+        ("arms: {a: {}}\nreference: A", "is no arm"),
+        ("arms: {a: {}}\napart: {a: {method: telea}}", "two arms are named"),
+        ("arms: {a: {lr: 1}}\ngrid: {learning_rate: [2]}", "by the grid and by the arm"),
+        ("grid: {lr: 1e-4}", "a line a parameter"),
+        ("lr: 1e-4\nlearning_rate: 1e-3", "set twice"),
+        ("seed: 1", "list them as seeds"),
+        ("seeds: [1, 1]", "listed twice"),
+        ("seeds: 0", "a count"),
+        ("seeds: 2000\ngrid: {lr: [1, 2]}", "the limit is 2000"),
+        ("steps:", "no value"),
+        ("version: 2\nnovelty: 1", "newer daovi-lab"),
+        ("method: propogate", "did you mean 'propagate'"),
+        ("arms: {a: {method: daovi, odafp: off}}", "odafp has no effect beside method"),
+        ("network: sttn\ngfcip: on", "no gfcip to turn on"),
+        ("network: flow-completion", "fills no frames"),
+        ("data: nowhere", "nowhere does not exist"),
+        ("test_data: [generated, nowhere]", "nowhere does not exist"),
+        ("checkpoint: nowhere", "nowhere does not exist"),
+        ("method: mine.py:fill", "mine.py does not exist"),
+        ("notebook: sweep.yaml", "is not a notebook"),
+        ("dino: on\ntest_clips: 1", "at least two clips"),
+        ("watch: nowhere", "does not exist"),
+    ],
+)
+def test_a_fault_is_named_before_anything_is_written(tmp_path, text, message):
+    (tmp_path / "sweep.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        sweeps.sweep(tmp_path / "sweep.yaml", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_change_that_every_arm_overrules_is_refused(planned):
+    with pytest.raises(InputError, match="every arm sets lr"):
+        planned("grid: {lr: [1, 2]}", lr=3)
+
+
+def test_paths_are_from_the_file_but_changes_from_here(planned, tmp_path, monkeypatch):
+    write_clips(tmp_path / "2024", 2)
+    write_clips(tmp_path / "here" / "2024", 2)
+    monkeypatch.chdir(tmp_path / "here")
+    assert planned("data: 2024").runs[0].parameters["data"] == str(tmp_path / "2024")
+    assert planned("data: 2024", data="2024").runs[0].parameters["data"] == str(tmp_path / "here" / "2024")
+
+
+def test_a_clip_that_is_trained_on_is_never_scored(tmp_path):
+    write_clips(tmp_path / "clips", 12)
+    for more in ({}, {"test_data": str(tmp_path / "clips")}, {"method": "telea"}):
+        (test,) = Experiment.checked(data=str(tmp_path / "clips"), **more).tests.values()
+        assert [case.name for case in find_cases(test)[0]] == ["clip00", "clip10"]
+    (test,) = Experiment.checked(data=str(tmp_path / "clips" / "clip03")).tests.values()
+    with pytest.raises(InputError, match="every clip"):
+        find_cases(test)
+
+
+def test_a_run_changes_with_its_clips_and_its_code_but_not_with_its_place(planned, tmp_path):
+    write_clips(tmp_path / "clips", 2)
+    (tmp_path / "mine.py").write_text("import helper_of_mine\ndef fill(frames, holes):\n    return frames\n")
+    (tmp_path / "helper_of_mine.py").write_text("a = 1")
+    text = "seeds: 1\ntest_data: clips\nmethod: mine.py:fill\n"
+    seen = [planned(text).runs[0].identity]
+    assert planned(f"{text}timeout: 5\ncache: elsewhere\ndevice: cpu").runs[0].identity == seen[0]
+    for change in (
+        lambda: os.utime(tmp_path / "clips" / "clip01" / "3.png", (1, 1)),
+        lambda: (tmp_path / "helper_of_mine.py").write_text("a = 2"),
+    ):
+        change()
+        seen.append(planned(text).runs[0].identity)
+        assert seen[-1] not in seen[:-1]
+
+
+def test_a_notebook_of_ones_own_gets_values_of_its_own_types(tmp_path):
+    text = "seeds: 1\nlr: 1e-4\ndepth: Off\nlabel: 010\nextra: {rate: 1e-3, on: no, name: '7', sizes: [1, 2]}"
+    given = plan(write_sweep(tmp_path, text), tmp_path / "out", {}).runs[0].parameters
+    assert (given["lr"], given["depth"], given["label"]) == (1e-4, False, "010")
+    assert given["extra"] == {"rate": 1e-3, "on": False, "name": "7", "sizes": [1, 2]}
+    for text, message in (("lable: x", "did you mean 'label'"), ("lr: fast", "lr should be of type float")):
+        with pytest.raises(InputError, match=message):
+            plan(write_sweep(tmp_path, text), tmp_path / "out", {})
+
+
+def test_a_notebook_with_no_seed_runs_once(tmp_path):
+    write_notebook(tmp_path / "toy.ipynb", "%matplotlib inline\nlr = 0.1")
+    assert len(plan(write_sweep(tmp_path, "lr: 2"), tmp_path / "out", {}).runs) == 1
+    with pytest.raises(InputError, match="no parameter seed"):
+        plan(write_sweep(tmp_path, "seeds: 3"), tmp_path / "out", {})
+
+
+def test_a_folder_of_other_files_is_left_alone(tmp_path):
+    with pytest.raises(InputError, match="no sweep"):
+        sweeps.sweep(write_sweep(tmp_path, ""), tmp_path)
+
+
+def test_the_notebook_has_the_experiments_parameters_and_defaults():
+    assert Notebook(NOTEBOOKS / "experiment.ipynb", NOTEBOOKS).defaults == Experiment().model_dump()
+
+
+@pytest.mark.parametrize("name", [path.stem for path in SWEEPS.glob("*.yaml") if path.stem != "smoke"])
+def test_one_setting_scales_a_shipped_sweep_to_the_papers_protocol(tmp_path, name, monkeypatch):
+    assert "Nothing was written" in sweeps.rehearse(name, tmp_path / "out")
+    monkeypatch.setattr("daovi_lab.experiments.runs.check", lambda _: None)  # it would build 40 M weights an arm
+    for run in plan(SWEEPS / f"{name}.yaml", tmp_path / "out", {"preset": "paper"}).runs:
+        experiment = Experiment.of(run.parameters)
+        settings, test = experiment.training, experiment.tests["generated"]
+        assert (settings.steps, settings.batch, settings.learning_rate, settings.model.blocks) == (80_000, 8, 1.5e-4, 8)
+        assert (test.width, test.frames) == (304, 100)
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,150 @@
+"""Sweeps at work: failures, kills, repeats, Dask, and the real experiment."""
+
+import csv
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+import torch
+from sweeping import is_gone, read_json, started, wait_for, write_sweep
+
+from daovi_lab import InputError, kernels, nets, sweeps
+from daovi_lab.experiments import Experiment, runs
+from daovi_lab.records import recorded_in
+from daovi_lab.shipped import NOTEBOOKS
+from daovi_lab.sweeps import run as running
+
+COMMAND = [sys.executable, "-m", "daovi_lab", "sweep"]
+TINY = {"data.examples": 2, "data.validation_examples": 1, "data.frames": 6, "data.width": 64}
+
+
+def rows_of(folder):
+    with (folder / "results.csv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_failures_stop_nothing_and_a_repeat_does_only_what_is_missing_or_changed(tmp_path):
+    arms = "seeds: 1\narms:\n  whole:\n  flat: {depth: off}\n  '=bad': {trouble: raise}\n  dead: {trouble: crash}\n"
+    file, out = write_sweep(tmp_path, arms), tmp_path / "my {results}"
+    ended = subprocess.run([*COMMAND, file, "-o", out, "--workers", "2"], capture_output=True, text=True)
+    assert ended.returncode == 1 and "2 of 4 runs did not finish" in ended.stderr and "Traceback" not in ended.stderr
+    whole, flat, bad, dead = rows_of(out)
+    assert [row["status"] for row in (whole, flat, bad, dead)] == ["done", "done", "failed", "failed"]
+    assert float(whole["score"]) - float(flat["score"]) == pytest.approx(1) and whole["depth"] == "True"
+    assert bad["arm"] == "'=bad" and "ValueError: the loss is not finite" in bad["error"] and "died" in dead["error"]
+    folder = out / "runs" / "flat" / "seed-0"
+    assert recorded_in(read_json(folder / "toy.ipynb")) == read_json(folder / "metrics.json")["figures"] != {}
+    assert read_json(folder / "settings.json")["parameters"]["depth"] is False
+    assert read_json(folder / "versions.json")["torch"] == torch.__version__
+
+    (folder / "my notes.txt").write_text("keep")
+    write_sweep(tmp_path, "seeds: 1\nreference: flat\narms:\n  whole:\n  flat: {depth: off, lr: 2}\n  '=bad':\n")
+    assert "flat, seed 0: to run (a parameter changed)" in sweeps.rehearse(file, out)
+    results = sweeps.sweep(file, out)
+    assert sorted(arm for arm, _ in started(tmp_path)[4:]) == ["bad", "flat"] and not results.unfinished
+    assert (out / "replaced" / "flat" / "seed-0-1" / "my notes.txt").exists()
+    assert sweeps.Results.load(out).compared("whole", "score") == "+1 ± 0, higher with this one seed"
+
+
+def test_a_time_out_ends_the_kernel(tmp_path):
+    results = sweeps.sweep(write_sweep(tmp_path, "seeds: 1\ntrouble: hang\ntimeout: 0.12"), tmp_path / "out")
+    assert [run.status for run in results.runs] == ["timed out"]
+    wait_for(lambda: all(is_gone(pid) for _, pid in started(tmp_path)))
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_a_killed_sweep_loses_only_the_run_in_progress(tmp_path, how):
+    file, out = write_sweep(tmp_path, "seeds: 1\narms: {first: {}, slow: {trouble: hang}}"), tmp_path / "out"
+    with subprocess.Popen([*COMMAND, file, "-o", out, "--workers", "1"], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            wait_for(lambda: len(started(tmp_path)) == 2)
+            with pytest.raises(InputError, match="another sweep"):
+                sweeps.sweep(file, out)
+        finally:
+            process.send_signal(how)
+        assert "Traceback" not in process.stderr.read()
+    wait_for(lambda: is_gone(started(tmp_path)[1][1]))
+    assert process.returncode and [row["status"] for row in rows_of(out)] == ["done", "pending"]
+    (tmp_path / "go on").touch()
+    assert not sweeps.sweep(file, out).unfinished
+    assert [arm for arm, _ in started(tmp_path)] == ["first", "slow", "slow"]
+
+
+def test_dask_finishes_the_run_of_a_worker_that_is_killed(tmp_path):
+    import psutil
+
+    file, out = write_sweep(tmp_path, "seeds: 2\narms: {slow: {trouble: hang}, quick: {}}"), tmp_path / "out"
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    local += ["--scheduler-file", tmp_path / "scheduler.json"]
+    with ExitStack() as stack:
+
+        def start(*command):
+            process = stack.enter_context(subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL))
+            stack.callback(process.kill)
+            return process
+
+        start(sys.executable, "-m", "dask", "scheduler", "--port", "0", *local)
+        options = ["--nthreads", "1", "--no-nanny", "--local-directory", tmp_path / "dask"]
+        workers = {start(sys.executable, "-m", "dask", "worker", *options, *local).pid for _ in range(2)}
+        wait_for(lambda: local[-1].exists() and local[-1].read_text().rstrip().endswith("}"))
+        sweep = start(*COMMAND, file, "-o", out, "--scheduler", read_json(local[-1])["address"])
+
+        kernel = wait_for(lambda: next((pid for arm, pid in started(tmp_path) if arm == "slow"), None))
+        (victim,) = (parent for parent in psutil.Process(kernel).parents() if parent.pid in workers)
+        victim.kill()
+        wait_for(lambda: is_gone(kernel))
+        (tmp_path / "go on").touch()
+        assert sweep.wait(180) == 0
+    assert [row["status"] for row in rows_of(out)] == ["done"] * 4
+    assert [arm for arm, _ in started(tmp_path)].count("slow") == 3
+
+
+def test_runs_side_by_side_are_shown_different_gpus(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    with running._own_gpu(tmp_path) as first:
+        with running._own_gpu(tmp_path) as second, running._own_gpu(tmp_path) as third:
+            assert [each["CUDA_VISIBLE_DEVICES"] for each in (first, second, third)] == ["4", "6", "4"]
+        with running._own_gpu(tmp_path) as again:
+            assert again == second
+
+
+def test_the_smoke_sweep_shares_its_data_and_plain_papermill_repeats_its_figures(tmp_path):
+    results = sweeps.sweep("smoke", tmp_path / "out")
+    assert len(results.runs) == 5 and not results.unfinished
+    (data,) = (tmp_path / "out" / "cache").glob("data-*")
+    counts = {kind: len(list(data.glob(f"{kind}-*"))) for kind in ("frames", "flow", "test", "pair")}
+    assert counts == {"frames": 3, "flow": 3, "test": 1, "pair": 3 * 5}
+    first, second = (run.figures for run in results.arms["without ODAFP"])
+    assert first != second
+    assert nets.load_inpainter(tmp_path / "out" / "runs" / "without-odafp" / "seed-1").odafp is None
+
+    given = {"seed": 1, "odafp": "off", "steps": 8, "test_clips": 3, "settings": TINY}
+    alone = kernels.execute(
+        shutil.copy(NOTEBOOKS / "experiment.ipynb", tmp_path / "e.ipynb"), None, given, cwd=tmp_path
+    )
+    assert recorded_in(alone) == second
+
+
+def test_a_module_of_ones_own_is_trained_scored_and_never_dropped(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import torch\n"
+        "def add(network):\n"
+        "    network.decoder.at_full.insert(0, torch.nn.BatchNorm2d(network.design.decoder_width))\n"
+        "def lost(network):\n"
+        "    return torch.nn.Identity()\n"
+    )
+    given = {"steps": 2, "test_clips": 1, "settings": TINY, "cache": str(tmp_path / "cache")}
+    experiment = Experiment.checked(modify=f"{tmp_path}/mine.py:add", **given)
+    trained = runs.train(experiment)
+    assert runs.score(experiment, trained)["generated"].mean(runs.METHOD, "psnr").mean > 10
+    network = nets.load_inpainter(trained.checkpoint, runs._modify(experiment))
+    assert network.decoder.at_full[0].num_batches_tracked == 2
+    with pytest.raises(InputError, match=r"modified by mine\.py:add"):
+        nets.load_inpainter(trained.checkpoint)
+    for name, message in (("lost", "return nothing"), ("ad", "did you mean 'add'")):
+        with pytest.raises(InputError, match=message):
+            runs.check(Experiment.checked(modify=f"{tmp_path}/mine.py:{name}", **given))
