@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .demo import demo_film
     from .errors import InputError
     from .experiments import evaluate
-    from .jobs import Report, Result, inpaint, inpaint_file
+    from .jobs import Report, Result, inpaint, inpaint_file, inpaint_folder
     from .masks import Recipe
     from .records import record
     from .show import Viewer
@@ -36,6 +36,7 @@ __all__ = [
     "evaluate",
     "inpaint",
     "inpaint_file",
+    "inpaint_folder",
     "record",
     "sweep",
     "train",
@@ -56,7 +57,7 @@ _PACKAGES = (
     *("sphere", "media", "scenes", "nets", "motion", "masks", "inpainting", "training"),
     *("show", "experiments", "sweeps", "widgets", "course"),
 )
-_SHOW_THEMSELVES = {"jobs": "Result", "scenes.render": "Film", "media.footage": "Footage"}
+_SHOW_THEMSELVES = {"jobs.api": "Result", "scenes.render": "Film", "media.footage": "Footage"}
 
 
 def __getattr__(name: str) -> Any:

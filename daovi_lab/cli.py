@@ -27,7 +27,7 @@ def _setting(metavar: str, text: str) -> Any:
 
 @app.command()
 def inpaint(
-    clip: Annotated[Path, Argument(metavar="INPUT", help="An equirectangular video, folder of frames or photo.")],
+    clip: Annotated[Path, Argument(metavar="INPUT", help="A 360° video or photo, or a folder of frames or clips.")],
     output: Annotated[
         Path, Option("--output", "-o", metavar="PATH", help="A video, a photo or, with no suffix, a folder of PNGs.")
     ],
@@ -36,6 +36,19 @@ def inpaint(
     ] = None,
     nadir: Annotated[float | None, _setting("DEGREES", "Remove a cap of this radius under the camera.")] = None,
     grow: Annotated[float | None, _setting("DEGREES", "Widen the mask. Default: 1°, or 2.5 pixels if more.")] = None,
+    bridge: Annotated[int | None, _setting("FRAMES", "Close dropouts of the mask up to this long.")] = None,
+    fill: Annotated[str | None, _setting("NAME", "For what no frame sees: texture (default), smooth or blur.")] = None,
+    plate: Annotated[Path | None, _setting("FILE", "Take that from this picture of the same view instead.")] = None,
+    logo: Annotated[Path | None, _setting("FILE", "Lay this picture over the nadir cap.")] = None,
+    start: Annotated[
+        str | None, Option("--from", metavar="TIME", help="Preview from here, such as 12 or 1:30.")
+    ] = None,
+    end: Annotated[str | None, Option("--to", metavar="TIME", help="And up to here.")] = None,
+    projection: Annotated[str | None, _setting("NAME", "mono, top-bottom or side-by-side. Default: found.")] = None,
+    codec: Annotated[
+        str | None, _setting("NAME", "h264, hevc, vp9, av1, prores or ffv1. Default: the input's.")
+    ] = None,
+    lossless: Annotated[bool, Option("--lossless", help="Keep every pixel outside the hole exactly.")] = False,
     method: Annotated[
         str | None, _setting("NAME", "daovi (default), propagate, gfcip, telea; propainter, sttn or fuseformer.")
     ] = None,
@@ -49,13 +62,35 @@ def inpaint(
     overwrite: Overwrite = False,
 ) -> None:
     """Remove what a mask or a nadir cap covers, and fill the hole."""
-    from .jobs import inpaint_file
+    from .jobs import inpaint_file, inpaint_folder
+    from .media import clips_in
 
     given = {"nadir": nadir, "grow": grow, "method": method, "checkpoint": checkpoint, "flow": flow, "depth": depth}
     given |= {"adapt": adapt, "epsilon": epsilon, "consistency": consistency, "device": device}
-    settings = {name: value for name, value in given.items() if value is not None}
-    report = inpaint_file(clip, output, mask, overwrite=overwrite, progress=sys.stderr.isatty(), **settings)
-    print(f"Wrote {output}: {report}.")
+    given |= {"bridge": bridge, "fill": fill, "plate": plate, "logo": logo, "projection": projection}
+    given |= {"start": start, "end": end, "codec": codec, "lossless": lossless, "overwrite": overwrite}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    options["progress"] = sys.stderr.isatty()
+    if not clips_in(clip.expanduser()):
+        print(f"Wrote {output}: {inpaint_file(clip, output, mask, **options)}.")
+        return
+    failed = 0
+    for path, outcome in inpaint_folder(clip, output, mask, **options):
+        if isinstance(outcome, InputError):
+            failed += 1
+            print(f"No {path}: {outcome}", file=sys.stderr)
+        else:
+            print(f"Wrote {path}: {outcome}." if outcome else f"Left {path}, which exists.", flush=True)
+    if failed:
+        raise InputError(f"{failed} of the clips failed. Repeat the command to retry them")
+
+
+@app.command()
+def info(clip: Annotated[Path, Argument(metavar="INPUT", help="A video, a photo or a folder.")]) -> None:
+    """Say what a file is: its projection, size, length, sound and tags."""
+    from .media import describe
+
+    print(describe(clip.expanduser()))
 
 
 @app.command()

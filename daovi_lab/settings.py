@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from .errors import InputError
 
 Method = Literal["daovi", "propagate", "gfcip", "telea", "propainter", "sttn", "fuseformer"]
+Layout = Literal["mono", "top-bottom", "side-by-side"]
 Consistency = Literal["geodesic", "euclidean"]
 NETWORKS = ("daovi", "propainter", "sttn", "fuseformer")
 PAPER_EPSILON = 0.4  # degrees
@@ -54,12 +55,24 @@ class Checked(BaseModel):
         return names
 
 
+class Coding(Checked):
+    """How a video is written."""
+
+    codec: Literal["h264", "hevc", "vp9", "av1", "prores", "ffv1"] | None = None  # None: the source's
+    lossless: bool = False
+
+
 class Settings(Checked):
     """How holes are shaped and filled. `docs/command-line.md` explains each field."""
 
     nadir: float | None = Field(None, ge=0, le=90)
     grow: float | None = Field(None, ge=0, le=45)
+    bridge: int = Field(0, ge=0, le=30)
+    projection: Layout | None = None
     method: Method = "daovi"
+    fill: Literal["texture", "smooth", "blur"] = "texture"
+    plate: Path | None = None
+    logo: Path | None = None
     checkpoint: Path | None = None
     flow: str | Path = "dis"
     depth: str | Path = "motion"
@@ -76,4 +89,10 @@ class Settings(Checked):
             raise ValueError(f"the method {self.method} has no network, so it takes no checkpoint, depth or adapt")
         if self.method in NETWORKS[1:] and not self.checkpoint:
             raise ValueError(f"no weights ship for {self.method}: give a checkpoint from `daovi-lab train`")
+        if self.logo and not self.nadir:
+            raise ValueError("a logo lies on the nadir cap: give --nadir too")
+        if self.plate and (self.fill != "texture" or self.method not in ("daovi", "propagate")):
+            raise ValueError(
+                "a plate takes the place of the texture of daovi or propagate, and goes with no other fill"
+            )
         return self

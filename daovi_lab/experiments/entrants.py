@@ -12,7 +12,7 @@ import torch
 from .. import media, sphere
 from ..errors import InputError
 from ..inpainting.method import Method
-from ..inpainting.pipeline import fill_holes
+from ..inpainting.pipeline import fill_clip
 from ..media import Frame, Hole
 from ..media.files import VIDEO_SUFFIXES
 from ..settings import Settings
@@ -28,7 +28,7 @@ Fill = Callable[[str, Frame, Hole], Frame]  # a `Filler` that is also told the c
 def prepare(entrant: Entrant, clips: Sequence[str]) -> Fill:
     """Check what can be checked before any clip is filled."""
     if isinstance(entrant, Mapping):
-        if unsuited := {"nadir", "grow", "adapt"} & entrant.keys():
+        if unsuited := {"nadir", "grow", "bridge", "adapt", "projection", "plate", "logo"} & entrant.keys():
             raise InputError(f"an evaluation takes no {min(unsuited)}")
         return _ours(Method.load(Settings.checked(**entrant)))
     if isinstance(entrant, Method):
@@ -41,9 +41,7 @@ def prepare(entrant: Entrant, clips: Sequence[str]) -> Fill:
 
 
 def _ours(method: Method) -> Fill:
-    return lambda _, frames, holes: np.stack(
-        [each.frame for each in fill_holes(zip(frames, holes, strict=True), method)]
-    )
+    return lambda _, frames, holes: fill_clip(frames, holes, method)
 
 
 def _from_files(folder: Path, clips: Sequence[str]) -> Fill:

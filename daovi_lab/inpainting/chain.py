@@ -29,7 +29,7 @@ def trace(shot: Shot, wanted: Sequence[Tensor], reach: int, *, corners: bool = F
 
 def stand_still(shot: Shot, t: int, pixels: Tensor, reach: int) -> tuple[Sources, Sources]:
     """The sources of `pixels` (N,) in frame `t` if nothing moved: the same pixels, when last and next in view."""
-    directions = _starts(size_of(shot.frames), True, pixels.device)[..., pixels].movedim(0, -1)
+    directions = cell_corners(size_of(shot.frames), pixels)
 
     def side(step: int) -> Sources:
         away = torch.zeros_like(pixels, dtype=torch.int16)
@@ -40,6 +40,11 @@ def stand_still(shot: Shot, t: int, pixels: Tensor, reach: int) -> tuple[Sources
         return Sources(pixels, away, torch.zeros_like(colours[0]), directions, colours)
 
     return side(-1), side(1)
+
+
+def cell_corners(size: Size, pixels: Tensor) -> Tensor:
+    """The `Sources.directions` (3, N, 3) of `pixels` (N,) that have not moved."""
+    return _starts(size, True, pixels.device)[..., pixels].movedim(0, -1)
 
 
 @lru_cache(maxsize=4)

@@ -13,6 +13,7 @@ from ..media import Footage
 from ..motion import DepthSource, FlowEstimator, Measured, find_depth, find_estimator, measure
 from ..nets.checkpoints import Modify
 from ..settings import NETWORKS, Settings
+from .propagate import DRIFT_PASSES
 
 DRAFT_WIDTH = 256
 
@@ -44,6 +45,16 @@ class Method:
     def max_width(self) -> int:
         """Of the working size. `gfcip` has no sources to take fine detail from, so it works larger."""
         return DRAFT_WIDTH if self.draft else 1024 if self.settings.method == "gfcip" else 512
+
+    @property
+    def drift_passes(self) -> int:
+        return 0 if self.draft else DRIFT_PASSES
+
+    @property
+    def textures(self) -> bool:
+        """The paper's methods and the baselines keep their own fill, so that they are scored as they are."""
+        ours = self.network.design.blends if self.network else self.settings.method == "propagate"
+        return ours and self.settings.fill == "texture"
 
     @property
     def epsilon(self) -> float:

@@ -39,7 +39,7 @@ class Staged:
         *,
         corners: bool = False,
     ) -> None:
-        """Stage frames (T, 3, H, W), as `sizes.shrink` leaves them, with the motion measured between each two.
+        """Stage frames (T, 3, H, W), as `sizes.smoothed` leaves them, with the motion measured between each two.
 
         `depth` is a measurement (T, 2, h, w) to use in place of the one from motion. `corners` prepares the
         patches for pasting into larger frames.

@@ -1,8 +1,9 @@
-"""Between a frame as stored and the smaller size at which methods work."""
+"""From a frame as stored to what a method holds of it: a small copy, and the full-size rows round its hole."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -11,12 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import masks, media, sphere
-from ..media import Frame, Hole
-from ..sphere import Size, size_of
-from .shot import Patch, Sources
+from ..media import Edit, Frame, Hole, Picture
+from ..sphere import Size
 
-_BLOCK = 1 << 17  # pixels enlarged at a time, which bounds memory
-_FAINT = 0.03  # a source with less weight than this is not worth reading at full size
+MARGIN = 25.0  # degrees kept round a hole: more than a frame's motion, and room to find texture in
 
 
 def working_size(size: Size, max_width: int) -> Size:
@@ -27,96 +26,113 @@ def working_size(size: Size, max_width: int) -> Size:
     return height, 2 * height
 
 
+class Outline:
+    """A hole, reduced to the rows that it touches. Frames with the same hole share one."""
+
+    def __init__(self, hole: Hole, small: Size) -> None:
+        used = np.flatnonzero(hole.any(1))
+        self.size: Size = (hole.shape[0], hole.shape[1])
+        self.rows = range(int(used[0]), int(used[-1]) + 1) if len(used) else range(0)
+        self.where = hole[self.rows.start : self.rows.stop].copy()
+        self.small = masks.fit(hole, small).copy() if len(used) else np.zeros(small, bool)
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
+
+    def same_as(self, other: "Outline") -> bool:
+        return self is other or (self.rows == other.rows and np.array_equal(self.where, other.where))
+
+    def within(self, rows: range) -> Hole:
+        """The hole in some rows, which need not hold all of it."""
+        hole = np.zeros((len(rows), self.size[1]), bool)
+        top, bottom = max(rows.start, self.rows.start), min(rows.stop, self.rows.stop)
+        if top < bottom:
+            hole[top - rows.start : bottom - rows.start] = self.where[top - self.rows.start : bottom - self.rows.start]
+        return hole
+
+    @cached_property
+    def area(self) -> float:
+        """As a share of the sphere."""
+        return masks.coverage(self.within(range(self.size[0]))) if self else 0.0
+
+
+def rows_round(*outlines: Outline) -> range:
+    """The rows within `MARGIN` of any of the holes."""
+    height, spans = outlines[0].size[0], [outline.rows for outline in outlines if outline]
+    margin = math.ceil(MARGIN / 180 * height)
+    if not spans:
+        return range(0)
+    return range(max(min(s.start for s in spans) - margin, 0), min(max(s.stop for s in spans) + margin, height))
+
+
+@dataclass(frozen=True)
+class Band:
+    """Some whole rows (h, W, C) of a stored frame that is `height` rows high."""
+
+    pixels: Frame
+    top: int
+    height: int
+
+    @classmethod
+    def of(cls, picture: Picture, rows: range) -> Self:
+        return cls(np.array(picture.rows(rows.start, rows.stop), order="C"), rows.start, picture.size[0])
+
+    @property
+    def rows(self) -> range:
+        return range(self.top, self.top + len(self.pixels))
+
+    @property
+    def size(self) -> Size:
+        return self.height, self.pixels.shape[1]
+
+    @property
+    def peak(self) -> int:
+        return int(np.iinfo(self.pixels.dtype).max)
+
+    def part(self, rows: range) -> Frame:
+        """A view of rows that it holds."""
+        return self.pixels[rows.start - self.top : rows.stop - self.top]
+
+    def edited(self, edit: Edit) -> "Band":
+        shifted = Edit(edit.top - self.top, edit.pixels, edit.where)
+        return Band(media.edited(self.pixels, [shifted]), self.top, self.height)
+
+    def read(self, x: NDArray[Any], y: NDArray[Any], mode: int = cv2.INTER_CUBIC) -> Frame:
+        """The colours (h, w, 3) at the frame's pixel positions (h, w). It wraps at the seam, but not over a pole."""
+        y = (y - np.float32(self.top)).clip(1, max(len(self.pixels) - 2, 1))
+        return cv2.remap(self.pixels, x, y, mode, borderMode=cv2.BORDER_WRAP)[..., :3]
+
+
 def blank(frame: Frame, hole: Hole) -> Frame:
-    """A copy of a frame with an opaque black hole. Every frame passes through here before a method sees it."""
+    """A copy of a frame, or of some rows, with an opaque black hole. All that a method sees passes through here."""
     blanked = cv2.copyTo(frame, (~hole).view(np.uint8), np.zeros_like(frame, order="C"))
     if frame.shape[2] == 4:
         blanked[hole, 3] = np.iinfo(frame.dtype).max
     return blanked
 
 
-def shrink(frame: Frame, hole: Hole, size: Size, device: torch.device) -> tuple[Tensor, Tensor]:
-    """A blanked frame (3, h, w) and its hole (h, w) at the working size.
-
-    Both that and `frame` itself get a smooth fill, because interpolation reads a little into a hole.
-    """
-    small_hole = torch.from_numpy(masks.fit(hole, size).copy()).to(device)
-    small = media.to_tensor(cv2.resize(frame, size[::-1], interpolation=cv2.INTER_AREA)).to(device)
-    if not small_hole.any():
-        return small, small_hole
-    small = sphere.fill_smoothly(small, ~small_hole[None])
-    if size != hole.shape:
-        rough = media.to_frames(small, frame.dtype)
-        if frame.shape[2] == 4:
-            rough = cv2.cvtColor(rough, cv2.COLOR_RGB2RGBA)
-        cv2.copyTo(cv2.resize(rough, hole.shape[::-1]), hole.view(np.uint8), frame)
-    return small, small_hole
+def cut_out(picture: Picture, outline: Outline, rows: range) -> tuple[Frame, Band]:
+    """A frame at the working size, and its `rows` at full size. Both are blanked."""
+    size = (outline.small.shape[0], outline.small.shape[1])
+    if size == picture.size:
+        small = blank(media.whole(picture), outline.small)
+        return small, Band(small, 0, size[0])
+    small = blank(picture.small(size), outline.small)
+    band = blank(picture.rows(rows.start, rows.stop), outline.within(rows)) if rows else small[:0]
+    return small, Band(band, rows.start, picture.size[0])
 
 
-def paste(frame: Frame, hole: Hole, finished: Tensor, patch: Patch, neighbour: Callable[[int], Frame]) -> Frame:
-    """A copy of a stored frame with its hole taken from `finished` (3, h, w), the completed `patch`.
-
-    Where the frame is larger, the patch's sources give back the fine detail, straight from the stored
-    frames `neighbour(frames_away)`.
-    """
-    result, finished = frame.copy(), finished.cpu()
-    if size_of(finished) == hole.shape:
-        np.copyto(result[..., :3], media.to_frames(finished, frame.dtype), where=hole[..., None])
-        return result
-    enlargers = [_Detail(*layer, finished) for layer in patch.layers if (layer[1].abs() > _FAINT).any()]
-    images = torch.cat([finished, *(detail.coarse for detail in enlargers)])
-    (height, width), (rows, columns) = hole.shape, size_of(finished)
-    for pixels in torch.from_numpy(np.flatnonzero(hole)).split(_BLOCK):
-        # A pixel's place in the working frame, from its corner: the whole part is its cell.
-        x, y = (pixels % width + 0.5) * (columns / width), (pixels // width + 0.5) * (rows / height)
-        lonlat = sphere.pixel_to_lonlat(sphere.vectors(x, y) - 0.5, (rows, columns))
-        colours, *coarse = sphere.sample_lonlat(images, lonlat).split(3)
-        for detail, blurred in zip(enlargers, coarse, strict=True):
-            detail.add_to(colours, blurred, x, y, neighbour)
-        result.reshape(height * width, -1)[pixels.numpy(), :3] = media.to_frames(colours[:, None], frame.dtype)[0]
-    return result
+def smoothed(small: Frame, outline: Outline, device: torch.device) -> tuple[Tensor, Tensor]:
+    """A blanked frame (3, h, w) with a smooth fill, because interpolation reads into a hole; and its hole (h, w)."""
+    image, hole = media.to_tensor(small).to(device), torch.from_numpy(outline.small).to(device)
+    return sphere.fill_smoothly(image, ~hole[None]) if outline else image, hole
 
 
-class _Detail:
-    """The fine detail that one layer of a patch can give."""
-
-    def __init__(self, sources: Sources, weight: Tensor, finished: Tensor) -> None:
-        found = (sources.frames_away != 0).cpu()
-        pixels, self.columns = sources.pixels.cpu()[found], finished.shape[-1]
-        self.coarse = finished.flatten(1).index_copy(1, pixels, sources.colours.cpu()[:, found]).view_as(finished)
-        weight = weight.cpu()[found]
-        rows = torch.arange(len(pixels)).where(weight.abs() > _FAINT, -1)
-        self.index = torch.full((finished[0].numel(),), -1).index_copy(0, pixels, rows)
-        self.frames_away = sources.frames_away.cpu()[found].to(torch.int16)
-        centre, east, south = sources.directions.cpu()[:, found].mT
-        self.table = torch.cat([centre, 2 * (east - centre), 2 * (south - centre), weight[None]])
-
-    def add_to(self, colours: Tensor, blurred: Tensor, x: Tensor, y: Tensor, neighbour: Callable[[int], Frame]) -> None:
-        """Sharpen `colours` (3, N) at the places (x, y), where this layer at the working size gives `blurred`."""
-        index = self.index[y.long() * self.columns + x.long()]
-        served = (index >= 0).nonzero()[:, 0]
-        frames_away = self.frames_away[index[served]].numpy()
-        order = np.argsort(frames_away, kind="stable")
-        if not len(order):
-            return
-        served = served[order]
-        centre, east, south, weight = self.table.index_select(1, index[served]).split(3)
-        directions = centre + (x[served] % 1 - 0.5) * east + (y[served] % 1 - 0.5) * south
-        places = sphere.direction_to_pixel(directions.T, neighbour(0).shape[:2]).numpy()
-        distinct, starts = np.unique(frames_away[order], return_index=True)
-        groups = zip(distinct.tolist(), np.split(places, starts[1:]), strict=True)
-        sharp = torch.cat([read_stored(neighbour(away), group) for away, group in groups], 1)
-        colours.index_add_(1, served, weight * (sharp - blurred.index_select(1, served)))
-
-
-def read_stored(frame: Frame, places: NDArray[Any]) -> Tensor:
-    """Bicubic colours (3, N) of a stored frame at pixel positions (N, 2).
-
-    `sphere.sample` would first turn the whole frame into floats. This wraps at the seam too, but
-    takes the second row for the last two before a pole.
-    """
-    count, width = len(places), 1024  # OpenCV takes a grid, of under 32,768 a side
-    grid = np.zeros((2, math.ceil(count / width) * width), np.float32)
-    grid[0, :count], grid[1, :count] = places[:, 0], places[:, 1].clip(1, len(frame) - 2)
-    x, y = grid.reshape(2, -1, width)
-    return media.to_tensor(cv2.remap(frame, x, y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_WRAP)).flatten(1)[:, :count]
+def smooth_band(band: Band, outline: Outline, image: Tensor) -> None:
+    """Give a band the fill of its `smoothed` frame, for the same reason."""
+    if not outline or outline.small.shape == band.size:
+        return
+    rough, (height, width), rows = media.to_frames(image, band.pixels.dtype), band.size, outline.rows
+    rough = cv2.cvtColor(rough, cv2.COLOR_RGB2RGBA) if band.pixels.shape[2] == 4 else rough
+    cells = np.arange(rows.start, rows.stop) * len(rough) // height
+    media.copy_where(band.part(rows), cv2.resize(rough[cells], (width, len(rows))), outline.where)

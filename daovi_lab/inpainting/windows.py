@@ -9,6 +9,7 @@ Item = TypeVar("Item")
 
 MAX_REACH = 48  # frames
 MIN_REACH = 2
+LARGE = 2048  # wider frames get half the reach, so that memory stops growing within 100 frames
 WINDOW_BYTES = 2_000_000_000  # for the frames, and the work done on them
 
 
@@ -20,9 +21,10 @@ class Plan:
     reach: int
 
     @classmethod
-    def for_frames(cls, frame_bytes: int) -> "Plan":
+    def for_frames(cls, frame_bytes: int, width: int) -> "Plan":
         """The longest window that fits the memory budget, with half to two thirds of it context."""
-        reach = max(MIN_REACH, min(MAX_REACH, WINDOW_BYTES // frame_bytes // 3))
+        most = MAX_REACH if width <= LARGE else MAX_REACH // 2
+        reach = max(MIN_REACH, min(most, WINDOW_BYTES // frame_bytes // 3))
         return cls(max(3 * reach, min(4 * reach, WINDOW_BYTES // frame_bytes)), reach)
 
 

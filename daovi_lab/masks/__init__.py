@@ -1,25 +1,30 @@
 """Where the holes are. True, or white, is the hole."""
 
 from .drifting import random_masks
-from .holes import coverage, holes_of, is_recipe
+from .holes import Holes, coverage, holes_of, is_recipe
 from .pictures import fit, write_masks
 from .recipe import RandomShapes, Recipe
 from .regions import Keyframe, Region
-from .shapes import Box, Cap, Polygon, Stroke
+from .shapes import Box, Cap, Polygon, Prompt, Stroke
+from .tracking import frames_to_track, tracked
 
 __all__ = [
     "Box",
     "Cap",
+    "Holes",
     "Keyframe",
     "Polygon",
+    "Prompt",
     "RandomShapes",
     "Recipe",
     "Region",
     "Stroke",
     "coverage",
     "fit",
+    "frames_to_track",
     "holes_of",
     "is_recipe",
     "random_masks",
+    "tracked",
     "write_masks",
 ]

@@ -39,5 +39,15 @@ def fit(hole: Hole, size: Size) -> Hole:
     if hole.shape == size:
         return hole
     if hole.shape[0] >= size[0] and hole.shape[1] >= size[1]:
-        return cv2.resize(hole.astype(np.float32), size[::-1], interpolation=cv2.INTER_AREA) > 0
+        return _any_in_cells(np.ascontiguousarray(_any_in_cells(hole, size[0]).T), size[1]).T.copy()
     return cv2.resize(hole * np.uint8(255), size[::-1], interpolation=cv2.INTER_LINEAR) > 127
+
+
+def _any_in_cells(hole: Hole, cells: int) -> Hole:
+    """For each of so many equal bands of rows, whether any row that it touches is true."""
+    edges = np.arange(cells + 1) * len(hole)
+    first, last = edges[:-1] // cells, (edges[1:] - 1) // cells
+    found = hole[first]
+    for step in range(1, int((last - first).max()) + 1):
+        found |= hole[np.minimum(first + step, last)]
+    return found

@@ -21,9 +21,9 @@ from ..sphere import Size
 from . import drifting
 from .raster import paint_polygon
 from .regions import Keyframe, Region
-from .shapes import Box, Cap, Number, Polygon, Shape, Stroke, Whole, dab_counts
+from .shapes import Box, Cap, Number, Polygon, Prompt, Shape, Stroke, Track, Whole, dab_counts
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds prompts and tracks. A recipe without them is still written as 1.
 MAX_FILE_BYTES = 5_000_000
 MAX_SHAPES = 5_000
 MAX_DABS = 500_000  # a stroke of 1° that goes 170 times round the sphere
@@ -48,7 +48,7 @@ class RandomShapes(Checked):
 class Recipe(Checked):
     """The hole is all the `regions` and the `random` shapes together, grown by `grow` degrees."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     grow: Annotated[Number, Field(ge=0, le=45)] = 0.0
     regions: list[Region] = Field(default=[], max_length=200)
     random: RandomShapes | None = None
@@ -91,7 +91,7 @@ class Recipe(Checked):
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not valid JSON: {error}") from None
         if not isinstance(fields, dict) or "version" not in fields:
-            raise InputError(f'{path}: version is missing. A mask recipe begins {{"version": {FORMAT_VERSION},')
+            raise InputError(f'{path}: version is missing. A mask recipe begins {{"version": 1,')
         if isinstance(version := fields["version"], int) and version > FORMAT_VERSION:
             raise InputError(f"{path}: version {version} is from a newer daovi-lab: upgrade to open it")
         return cls.parse(fields, path)
@@ -103,18 +103,29 @@ class Recipe(Checked):
             raise InputError(f"cannot write a recipe to {path}: choose a file whose name ends in .json")
         if path.exists() and not overwrite:
             raise InputError(f"{path} exists: choose another name, or pass overwrite=True")
-        text = json.dumps(self.model_dump(exclude_none=True), indent=1, ensure_ascii=False)
-        text = re.sub(r"\[\n\s*([-\d.e]+,)\n\s*([-\d.e]+)\n\s*\]", r"[\1 \2]", text)  # a place on one line
-        if len(data := f"{text}\n".encode()) > MAX_FILE_BYTES:
+        fields = self.model_dump(exclude_none=True) | {"version": 1 + any(each.prompts for each in self.regions)}
+        if len(data := _as_json(fields)) > MAX_FILE_BYTES:  # tracks can be found again
+            data = _as_json(fields | {"regions": [each.model_dump(exclude={"track"}) for each in self.regions]})
+        if len(data) > MAX_FILE_BYTES:
             raise InputError(f"the recipe is too large to save: the limit is {MAX_FILE_BYTES // 10**6} MB")
         with media.staged(path) as draft:
             draft.write_bytes(data)
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether every frame has the same hole."""
+        return not self.random and all(region.is_steady for region in self.regions)
+
+    def drawn(self) -> Self:
+        """The recipe without what the tracker has yet to find."""
+        found = [each if each.track else each.model_copy(update={"prompts": None}) for each in self.regions]
+        return self.model_copy(update={"regions": found})
 
     def holes(self, size: Size, frames: Iterable[int]) -> Iterator[Hole]:
         """The hole (H, W) in each of the `frames`. Frames in which nothing moves share one array."""
         fixed, changing = np.zeros(size, bool), []
         for region in self.regions:
-            if region.keyframes or region.first or region.last is not None:
+            if not region.is_steady:
                 changing.append(region)
             else:
                 fixed |= region.hole(size, 0)
@@ -135,6 +146,12 @@ class Recipe(Checked):
         return torch.from_numpy(np.stack(list(self.holes(size, range(frames)))))
 
 
+def _as_json(fields: dict[str, Any]) -> bytes:
+    """With each place, and each outline, on one line."""
+    text = json.dumps(fields, indent=1, ensure_ascii=False) + "\n"
+    return re.sub(r"\[\n[-\d.e,\s]+\]", lambda numbers: f"[{' '.join(numbers[0][1:-1].split())}]", text).encode()
+
+
 def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name, value in pairs:
@@ -145,6 +162,7 @@ def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _PARTS: dict[object, type[Checked]] = {"regions": Region, "keyframes": Keyframe, "random": RandomShapes}
+_PARTS |= {"prompts": Prompt, "track": Track}
 _KINDS: dict[object, type[Checked]] = {"cap": Cap, "stroke": Stroke, "box": Box, "polygon": Polygon}
 
 

@@ -3,20 +3,19 @@
 import math
 from bisect import bisect_right
 from itertools import groupby, pairwise
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
+from ..errors import InputError
 from ..media import Hole
 from ..settings import Checked
 from ..sphere import Size
 from .raster import Floats, axes, direction, paint_caps, paint_polygon, polar
-from .shapes import Cap, Number, Place, Shape, Stroke, Turn, Whole, check_joined, dabs
+from .shapes import Cap, FrameNumber, Number, Place, Prompt, Shape, Stroke, Track, Turn, check_joined, dabs
 
 _FARTHEST = math.radians(178)  # scaling stops short of the point opposite the anchor, where all bearings meet
-
-FrameNumber = Annotated[Whole, Field(ge=0, le=10_000_000)]
 
 
 class Keyframe(Checked):
@@ -35,7 +34,9 @@ class Region(Checked):
     """One thing to remove. A shape that erases takes away only from the shapes before it in the same region."""
 
     name: str = Field(default="", max_length=200)
-    shapes: list[Shape]
+    shapes: list[Shape] = Field(default=[])
+    prompts: list[Prompt] | None = Field(default=None, min_length=1, max_length=1000)  # show an object to follow
+    track: Track | None = None
     anchor: Place | None = None  # the point among the shapes that keyframes place; None: the first keyframe's centre
     keyframes: list[Keyframe] = Field(default=[], max_length=20_000)
     first: FrameNumber = 0
@@ -50,10 +51,24 @@ class Region(Checked):
         check_joined([keyframe.centre for keyframe in keyframes], len(keyframes))
         return keyframes
 
+    @model_validator(mode="after")
+    def _marks_something(self) -> Self:
+        if not self.prompts and "shapes" not in self.model_fields_set:
+            raise ValueError("should have shapes, prompts or both")
+        if self.prompts and all(prompt.erase for prompt in self.prompts):
+            raise ValueError("has only prompts that erase: one should show the object")
+        return self
+
+    @property
+    def is_steady(self) -> bool:
+        return not self.prompts and not self.keyframes and not self.first and self.last is None
+
     def moment(self, frame: int) -> int | None:
         """A frame that looks the same as this one: the region rests outside its keyframes. None if it is absent."""
         if frame < self.first or (self.last is not None and frame > self.last):
             return None
+        if self.prompts:
+            return frame
         return min(max(frame, self.keyframes[0].frame), self.keyframes[-1].frame) if self.keyframes else 0
 
     def pose(self, frame: int) -> tuple[Floats, float]:
@@ -75,6 +90,10 @@ class Region(Checked):
         hole = np.zeros(size, bool)
         if self.moment(frame) is None:
             return hole
+        if self.prompts and not self.track:
+            raise InputError("a recipe with clicks needs its clip: give both to inpaint, or to masks.tracked")
+        for corners in self.track.polygons(frame) if self.track and self.prompts else ():
+            paint_polygon(hole, corners)
         pose, scale = self.pose(frame) if self.keyframes else (np.eye(3), 1.0)
         home = axes(*(self.anchor or self.keyframes[0].centre)) if self.keyframes else pose
 

@@ -1,10 +1,10 @@
-"""The shapes of a mask recipe. Places are [longitude, latitude], and every size is an angle, all in degrees."""
+"""The shapes and clicks of a mask recipe. Places are [longitude, latitude], and sizes are angles, all in degrees."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ..settings import Checked
 from .raster import Floats, axes, direction
@@ -52,6 +52,7 @@ Place = Annotated[tuple[Number, ...], AfterValidator(_a_place)]
 Radius = Annotated[Number, Field(ge=0.05, le=90)]
 Side = Annotated[Number, Field(ge=0.05, le=170)]
 Turn = Annotated[Number, Field(ge=-360, le=360)]
+FrameNumber = Annotated[Whole, Field(ge=0, le=10_000_000)]
 
 
 class Cap(Checked):
@@ -106,6 +107,40 @@ class Polygon(Checked):
 
 
 Shape = Annotated[Cap | Stroke | Box | Polygon, Field(discriminator="kind")]
+
+
+class Prompt(Checked):
+    """What shows an object in one frame: a `point` on it, or a `box` round it. An erasing point is off it."""
+
+    frame: FrameNumber = 0
+    point: Place | None = None
+    box: Box | None = None
+    erase: bool = False
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        if (self.point is None) == (self.box is None) or (self.box and self.erase):
+            raise ValueError("should have either a point, which may erase, or a box")
+        return self
+
+
+def _an_outline(numbers: list[float]) -> list[float]:
+    if len(numbers) % 2 or max(map(abs, numbers[::2])) > 360 or max(map(abs, numbers[1::2])) > 90:
+        raise ValueError("should be longitudes and latitudes in turn")
+    return numbers
+
+
+class Track(Checked):
+    """What the tracker found: from frame `first` on, each frame's polygons. `of` is a hash of prompts and clip."""
+
+    of: str = Field(max_length=64)
+    first: FrameNumber
+    outlines: list[list[Annotated[list[float], Field(min_length=6, max_length=4000), AfterValidator(_an_outline)]]]
+
+    def polygons(self, frame: int) -> list[Floats]:
+        """Their corners (N, 3)."""
+        own = self.outlines[frame - self.first] if 0 <= frame - self.first < len(self.outlines) else []
+        return [direction(np.reshape(numbers, (-1, 2))) for numbers in own]
 
 
 def dab_counts(points: Floats, radius: float) -> Any:

@@ -1,19 +1,36 @@
 """Video, frame folders and photos, in and out. Stored frames are NumPy arrays (H, W, 3) in RGB."""
 
-from .files import check_output, open_footage, staged, write_footage, write_texts
-from .footage import Footage, Frame, Hole, from_array, to_eight_bits, to_frames, to_tensor
+from .files import check_output, clips_in, open_any, open_footage, staged, write_texts
+from .footage import Footage, from_array, to_eight_bits, to_frames, to_tensor
+from .info import describe
+from .output import Output, write_footage
+from .pictures import Edit, Eye, Frame, Hole, Picture, Pixels, copy_where, edited, holes_in, whole
+from .projection import with_layout
 
 __all__ = [
+    "Edit",
+    "Eye",
     "Footage",
     "Frame",
     "Hole",
+    "Output",
+    "Picture",
+    "Pixels",
     "check_output",
+    "clips_in",
+    "copy_where",
+    "describe",
+    "edited",
     "from_array",
+    "holes_in",
+    "open_any",
     "open_footage",
     "staged",
     "to_eight_bits",
     "to_frames",
     "to_tensor",
+    "whole",
+    "with_layout",
     "write_footage",
     "write_texts",
 ]

@@ -1,4 +1,4 @@
-"""Choose a reader or a writer by the path, and never leave a half-written or wrongly replaced output."""
+"""Choose a reader by the path, and never leave a half-written or wrongly replaced output."""
 
 import os
 import tempfile
@@ -7,15 +7,35 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ..errors import InputError
-from .footage import Footage, Frame, Hole
-from .images import IMAGE_SUFFIXES, open_images, write_folder, write_photo
+from .footage import NARROWEST, Footage
+from .images import IMAGE_SUFFIXES, image_files, open_images
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm")  # that can be written
+READ_SUFFIXES = (*VIDEO_SUFFIXES, ".avi", ".mts", ".m2ts", ".ts", ".mpg", ".wmv", ".mxf")  # in a folder of clips
 UNFINISHED = ".daovi-lab-unfinished-"  # begins the name of a folder in which an output is being written
 
 
 def open_footage(path: Path) -> Footage:
-    """A video, a folder of frames or a photo."""
+    """A video, a folder of frames or a photo which, by its tags and its size, shows one whole sphere."""
+    footage = open_any(path)
+    (height, width), layout = footage.size, footage.layout
+    if footage.fault or layout not in (None, "mono"):
+        raise InputError(f"{path} {footage.fault or 'is tagged as stereo: export one eye'}")
+    if width < NARROWEST * height:
+        raise InputError(f"{path} is {width}×{height}, but an equirectangular panorama is about twice as wide as high")
+    return footage
+
+
+def clips_in(folder: Path) -> list[Path]:
+    """The videos in a folder of clips. Nothing for a folder of frames, or a file."""
+    if not folder.is_dir():
+        return []
+    clips = sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in READ_SUFFIXES and path.is_file())
+    return clips if len(clips) >= len(image_files(folder)) else []
+
+
+def open_any(path: Path) -> Footage:
+    """A video, a folder of frames or a photo, whatever it shows."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
     if path.is_dir():
@@ -57,30 +77,6 @@ def check_output(path: Path, inputs: Iterable[Path], *, overwrite: bool) -> None
         raise InputError(f"will not replace the file {path} by a folder of frames")
 
 
-def write_footage(
-    edits: Iterator[tuple[Frame, Hole]], path: Path, like: Footage, *, spherical: bool = True
-) -> list[str]:
-    """Write the edited frames of `like` to a path that `check_output` has passed. Returns what was not kept."""
-    suffix = "" if path.is_dir() else path.suffix.lower()
-    if suffix in IMAGE_SUFFIXES and like.count > 1:
-        raise InputError(f"{path} is one picture, but there are {like.count} frames: write a video or a folder")
-    with staged(path) as draft:
-        if suffix in VIDEO_SUFFIXES:
-            from av import FFmpegError
-
-            from .video_out import write_video
-
-            try:
-                return write_video(edits, draft, like, spherical=spherical)
-            except FFmpegError as error:
-                raise OSError(error.strerror or error) from None
-        if suffix:
-            ((frame, _),) = edits
-            return write_photo(frame, draft, like)
-        write_folder((frame for frame, _ in edits), draft, like)
-        return []
-
-
 def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
     """Write files by name, all or none. Whatever else the folder has gained during a long job stays."""
     with ExitStack() as drafts:
@@ -88,14 +84,17 @@ def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
             drafts.enter_context(staged(folder / name)).write_text(text, encoding="utf-8")
 
 
+def nearest_folder(target: Path) -> Path:
+    """The nearest folder that exists is on the right disk, and a failure there leaves no new folder behind."""
+    return next(folder for folder in (target, *target.parents) if folder.is_dir())
+
+
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """A hidden place in which to write `path`. It takes the place of `path` only if all goes well."""
     target = path.resolve()
-    # The nearest folder that exists is on the right disk, and a failure then leaves no new folder behind.
-    nearest = next(folder for folder in (target, *target.parents) if folder.is_dir())
     try:
-        with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=nearest) as scratch:
+        with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=nearest_folder(target)) as scratch:
             draft, old = Path(scratch, f"new{path.suffix}"), Path(scratch, "old")
             yield draft
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
 """Frames from any source, behind one description."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, Literal
@@ -12,27 +12,96 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..errors import InputError
+from ..settings import Layout as Layout
+from .pictures import Eye, Frame, Picture, Pixels, whole
 
-Frame = NDArray[Any]  # (H, W, 3) RGB or (H, W, 4) RGBA, uint8 or uint16
-Hole = NDArray[np.bool_]  # (H, W)
+Pose = tuple[int, int, int]  # yaw, pitch and roll of a 360 tag, in 1/65536 degrees
 
 DEFAULT_RATE = Fraction(30)
 MIN_HEIGHT = 16
 MAX_WIDTH = 16384
+NARROWEST = 1.25  # a sphere's width over its height
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """When each frame starts, and when the last ends, in `unit`s of a second."""
+
+    stamps: Sequence[int]
+    unit: Fraction
+
+    def start(self, index: int) -> int:
+        """Before the first frame, time goes on at that frame's pace."""
+        return self.stamps[index] if index >= 0 else self.stamps[0] + index * (self.stamps[1] - self.stamps[0])
+
+    def seconds(self, index: int) -> Fraction:
+        """From the first frame."""
+        return (self.stamps[index] - self.stamps[0]) * self.unit
+
+    def of(self, span: range) -> "Timeline":
+        """Of some frames alone. Unless they are all, it starts at zero."""
+        if len(span) == len(self.stamps) - 1:
+            return self
+        return Timeline(
+            [stamp - self.stamps[span.start] for stamp in self.stamps[span.start : span.stop + 1]], self.unit
+        )
+
+
+@dataclass(frozen=True)
+class Track:
+    """How a video's picture is stored."""
+
+    codec: str
+    pixels: str  # FFmpeg's name for the format
+    colours: tuple[int, int, int, int]  # see `planes.COLOUR_TAGS`
+    aspect: Fraction | None  # of a pixel
+    timeline: Timeline
+    extras: tuple[str, ...]  # what else rides in the picture's stream, and is lost when it is encoded again
 
 
 @dataclass(frozen=True)
 class Footage:
-    """A video, a folder of frames, a photo or an array. No frame is held: `read` streams them."""
+    """A video, a folder of frames, a photo or an array. No frame is held: `read` and `pictures` stream them."""
 
     kind: Literal["video", "folder", "photo", "array"]
     size: tuple[int, int]  # (height, width)
     count: int
-    read: Callable[[], Iterator[Frame]]
+    seek: Callable[[int], Iterator[Picture]]
     path: Path | None = None
     files: tuple[Path, ...] = ()  # of a folder or a photo
     rate: Fraction = DEFAULT_RATE  # frames a second
-    pose: tuple[int, int, int] | None = None  # yaw, pitch and roll of a 360 tag, in 1/65536 degrees
+    pose: Pose | None = None
+    layout: Layout | None = None  # None: no tag says that it is a sphere
+    fault: str | None = None  # what its tags say that it is, if not a whole equirectangular sphere
+    track: Track | None = None
+
+    def pictures(self, start: int = 0) -> Iterator[Picture]:
+        return self.seek(start)
+
+    def read(self, start: int = 0) -> Iterator[Frame]:
+        return map(whole, self.seek(start))
+
+    @property
+    def timeline(self) -> Timeline:
+        return self.track.timeline if self.track else Timeline(range(self.count + 1), 1 / self.rate)
+
+    @property
+    def eyes(self) -> list[Eye]:
+        height, width = self.size
+        if self.layout == "top-bottom":
+            return [Eye(top, 0, (height // 2, width)) for top in (0, height - height // 2)]
+        if self.layout == "side-by-side":
+            return [Eye(0, left, (height, width // 2)) for left in (0, width - width // 2)]
+        return [Eye(0, 0, self.size)]
+
+    def one_eye(self, index: int = 0) -> "Footage":
+        """What one eye sees, as mono footage."""
+        if (eye := self.eyes[index]).size == self.size:
+            return self
+        return replace(self, size=eye.size, seek=lambda start: map(eye.of, self.seek(start)), layout="mono", track=None)
+
+    def __str__(self) -> str:
+        return str(self.path or "the clip")
 
 
 def check_limit(width: int, height: int, name: object) -> None:
@@ -42,12 +111,10 @@ def check_limit(width: int, height: int, name: object) -> None:
 
 
 def check_size(width: int, height: int, name: object) -> None:
-    """Refuse an upright size that no whole panorama has, or that is past our limits."""
+    """Refuse a size that is past our limits."""
     check_limit(width, height, name)
     if height < MIN_HEIGHT:
         raise InputError(f"{name} is {width}×{height}, below the limit of {2 * MIN_HEIGHT}×{MIN_HEIGHT}")
-    if width < 1.25 * height:
-        raise InputError(f"{name} is {width}×{height}, but an equirectangular panorama is about twice as wide as high")
 
 
 def from_array(frames: NDArray[Any] | Tensor) -> Footage:
@@ -59,7 +126,7 @@ def from_array(frames: NDArray[Any] | Tensor) -> Footage:
     if array.ndim != 4 or array.shape[-1] not in (3, 4) or array.dtype not in (np.uint8, np.uint16) or not len(array):
         raise InputError(f"frames must be (T, H, W, 3) in uint8 or uint16, not {array.shape} in {array.dtype}")
     check_size(array.shape[2], array.shape[1], "the clip")
-    return Footage("array", (array.shape[1], array.shape[2]), len(array), lambda: iter(array))
+    return Footage("array", (array.shape[1], array.shape[2]), len(array), lambda start: map(Pixels, array[start:]))
 
 
 def to_tensor(frames: Frame) -> Tensor:

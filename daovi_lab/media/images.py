@@ -1,33 +1,28 @@
-"""Photos and folders of frames, in and out."""
+"""Read photos and folders of frames."""
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from ..errors import InputError
-from .footage import Footage, Frame, check_limit, check_size, to_eight_bits
+from .footage import Footage, check_limit, check_size
+from .pictures import Frame, Picture, Pixels
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp"}
-_DEEP_SUFFIXES = {".png", ".tif", ".tiff"}
 _GPANO_FIELD = re.compile(r"GPano:(\w+)(?:\s*=\s*[\"']|>)([\w .:+-]+)")
-_DESCRIPTIVE_EXIF = {
-    ExifTags.Base[name]
-    for name in ("ImageDescription", "Make", "Model", "Software", "DateTime", "Artist", "Copyright", "Rating")
-}
-_OPAQUE_EXIF = {ExifTags.Base.MakerNote, ExifTags.Base.ExifInteroperabilityOffset}
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     try:
         # `check_limit` sets the limit: a 16K panorama is past Pillow's own.
         with (
@@ -47,7 +42,7 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
 
 def read_image(path: Path) -> Frame:
     """The picture in a file, upright, as RGB or RGBA in its own bit depth."""
-    with _opened(path) as image:
+    with opened(path) as image:
         check_limit(image.width, image.height, path)
         deep = any(";16" in str(tile.args) for tile in image.tile)
         ImageOps.exif_transpose(image, in_place=True)
@@ -59,12 +54,12 @@ def read_image(path: Path) -> Frame:
     pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None or pixels.dtype not in (np.uint8, np.uint16):
         raise InputError(f"{path} holds neither 8-bit nor 16-bit whole numbers")
-    return np.dstack([pixels] * 3) if pixels.ndim == 2 else _swap_red_and_blue(pixels)
+    return np.dstack([pixels] * 3) if pixels.ndim == 2 else swap_red_and_blue(pixels)
 
 
 def read_values(path: Path) -> NDArray[np.float32]:
     """The numbers (H, W) in a grey picture, which may be floats."""
-    with _opened(path) as image:
+    with opened(path) as image:
         check_limit(image.width, image.height, path)
         if image.mode == "F":
             return np.array(image)
@@ -74,7 +69,7 @@ def read_values(path: Path) -> NDArray[np.float32]:
     return colours.mean(-1)
 
 
-def _swap_red_and_blue(frame: Frame) -> Frame:
+def swap_red_and_blue(frame: Frame) -> Frame:
     return cv2.cvtColor(frame, cv2.COLOR_RGB2BGR if frame.shape[2] == 3 else cv2.COLOR_RGBA2BGRA)
 
 
@@ -98,87 +93,31 @@ def open_images(path: Path) -> Footage:
             raise InputError(f"{path} holds the same frame twice, as {file.name} and {following.name}")
     height, width = read_image(files[0]).shape[:2]
     check_size(width, height, files[0])
-    _check_whole_sphere(files[0])
 
-    def read() -> Iterator[Frame]:
-        for file in files:
+    def seek(start: int) -> Iterator[Picture]:
+        for file in files[start:]:
             frame = read_image(file)
             if frame.shape[:2] != (height, width):
                 raise InputError(
                     f"{file} is {frame.shape[1]}×{frame.shape[0]}, but {files[0].name} is {width}×{height}"
                 )
-            yield frame
+            yield Pixels(frame)
 
-    return Footage("folder" if path.is_dir() else "photo", (height, width), len(files), read, path, tuple(files))
+    with opened(files[0]) as image:
+        fields = sphere_fields(image)
+    footage = Footage("folder" if path.is_dir() else "photo", (height, width), len(files), seek, path, tuple(files))
+    tagged = fields.get("ProjectionType") == "equirectangular"
+    return replace(footage, layout="mono" if tagged else None, fault=_partial(fields))
 
 
-def _sphere_fields(image: Image.Image) -> dict[str, str]:
+def sphere_fields(image: Image.Image) -> dict[str, str]:
     """The GPano fields of a picture's XMP, which say how it lies on the sphere."""
     return dict(_GPANO_FIELD.findall(str(image.info.get("xmp", ""))))
 
 
-def _check_whole_sphere(path: Path) -> None:
-    with _opened(path) as image:
-        fields = _sphere_fields(image)
+def _partial(fields: dict[str, str]) -> str | None:
     for side in ("Width", "Height"):
         part, whole = fields.get(f"CroppedAreaImage{side}Pixels", ""), fields.get(f"FullPano{side}Pixels", "")
         if part.isdecimal() and whole.isdecimal() and int(part) < 0.99 * int(whole):
-            raise InputError(f"{path} is tagged as part of a sphere: its {side.lower()} is {part} of {whole} pixels")
-
-
-def write_folder(frames: Iterable[Frame], folder: Path, like: Footage) -> None:
-    """Write PNG frames, named as their sources were, or by number."""
-    folder.mkdir()
-    digits = max(4, len(str(like.count - 1)))
-    for index, frame in enumerate(frames):
-        _write_exactly(frame, folder / f"{like.files[index].stem if like.files else f'{index:0{digits}}'}.png")
-
-
-def _write_exactly(frame: Frame, path: Path) -> None:
-    path.write_bytes(cv2.imencode(path.suffix, _swap_red_and_blue(frame))[1].tobytes())
-
-
-def write_photo(frame: Frame, path: Path, like: Footage) -> list[str]:
-    """Write one picture, tagged as a sphere and with its source's EXIF and profile. Returns what was not kept."""
-    suffix = path.suffix.lower()
-    if frame.dtype == np.uint16 and suffix in _DEEP_SUFFIXES:
-        _write_exactly(frame, path)
-        return ["the photo's tags (16-bit files are written without)"]
-    jpeg = suffix in (".jpg", ".jpeg")
-    options: dict[str, Any] = (
-        {"quality": 95, "subsampling": 0} if jpeg else {"lossless": True, "exact": True, "compress_level": 3}
-    )
-    Image.fromarray(to_eight_bits(frame[..., :3] if jpeg else frame)).save(
-        path, **options, **_tags(like, tiff=suffix in (".tif", ".tiff"))
-    )
-    dropped = ["16-bit depth"] * (frame.dtype == np.uint16) + ["transparency"] * (jpeg and frame.shape[2] == 4)
-    return dropped + ["the photo's tags"] * (suffix == ".bmp")
-
-
-def _tags(like: Footage, *, tiff: bool) -> dict[str, Any]:
-    """Pillow's options for the tags of a photo. None may hold a preview, which would still show the object."""
-    height, width = like.size
-    sphere = {"ProjectionType": "equirectangular", "CroppedAreaLeftPixels": 0, "CroppedAreaTopPixels": 0}
-    sphere |= {"FullPanoWidthPixels": width, "CroppedAreaImageWidthPixels": width}
-    sphere |= {"FullPanoHeightPixels": height, "CroppedAreaImageHeightPixels": height}
-    exif, profile = Image.Exif(), None
-    if like.files:
-        with _opened(like.files[0]) as source:
-            original = source.getexif()
-            exif.update({tag: value for tag, value in original.items() if tag in _DESCRIPTIVE_EXIF})
-            for group in (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo):
-                if fields := {tag: value for tag, value in original.get_ifd(group).items() if tag not in _OPAQUE_EXIF}:
-                    exif[group] = fields
-            profile = source.info.get("icc_profile") if source.mode in ("RGB", "RGBA", "P") else None
-            sphere |= _sphere_fields(source)
-    fields_text = " ".join(f'GPano:{name}="{value}"' for name, value in sphere.items())
-    xmp = (
-        '<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
-        f'<rdf:Description rdf:about="" xmlns:GPano="http://ns.google.com/photos/1.0/panorama/" {fields_text}/>'
-        "</rdf:RDF></x:xmpmeta>"
-    )
-    if tiff:  # keeps its XMP among the other tags
-        exif[ExifTags.Base.XMLPacket] = xmp.encode()
-    text = PngImagePlugin.PngInfo()
-    text.add_itxt("XML:com.adobe.xmp", xmp)
-    return {"exif": exif.tobytes(), "icc_profile": profile, "xmp": xmp.encode(), "pnginfo": text}
+            return f"is tagged as part of a sphere: its {side.lower()} is {part} of {whole} pixels"
+    return None

@@ -70,7 +70,9 @@ class Viewer:
         if mask is None and isinstance(clips, Result | Film):
             holes = iter(np.asarray(clips.holes))
         else:
-            holes = iter(()) if mask is None else open_holes(first, mask, grow=None if masks.is_recipe(mask) else 0)
+            holes = (
+                iter(()) if mask is None else open_holes(first, mask, grow=None if masks.is_recipe(mask) else 0).read(0)
+            )
         self.holes = [masks.fit(hole, size) for hole in islice(holes, frames.start, frames.stop)]
         self.aims = [aim_at(hole[None]) if hole.any() else None for hole in self.holes]
         self.aim = aim or next(filter(None, [*self.aims[len(frames) // 2 :], *self.aims]), (0.0, 0.0))

@@ -1,6 +1,6 @@
 """Geometry on the sphere: batched, differentiable, on any torch device. `coordinates` states the conventions."""
 
-from .cameras import Camera, Equirectangular, Pinhole, rays
+from .cameras import Camera, Equirectangular, Pinhole, Wide, rays
 from .coordinates import (
     Size,
     area_weights,
@@ -37,6 +37,7 @@ __all__ = [
     "Interpolation",
     "Pinhole",
     "Size",
+    "Wide",
     "area_weights",
     "cap",
     "coarse_size",

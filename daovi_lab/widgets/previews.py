@@ -1,17 +1,17 @@
 """What a recipe will come to: one frame filled, and how much of the hole the clip ever shows."""
 
-from dataclasses import replace
-from itertools import islice, tee
+from dataclasses import dataclass, replace
+from itertools import tee
 
+from .. import media
 from ..inpainting.method import DRAFT_WIDTH, Method
 from ..inpainting.pipeline import Finished, fill_holes
 from ..inpainting.windows import MAX_REACH
 from ..jobs import Report
-from ..masks import Recipe, fit
-from ..media import Footage
+from ..masks import Recipe, coverage, fit
+from ..media import Footage, Frame, Hole
 from ..settings import Settings
 from ..show.pictures import shrunk
-from ..threads import while_wanted
 from .reel import Reel
 
 # A pair of frames costs about the same at any small size, so a draft reaches further by skipping frames.
@@ -19,8 +19,21 @@ DRAFT_NEIGHBOURS, DRAFT_STRIDE = 6, 5
 SURVEY_FRAMES = 4 * MAX_REACH  # one window: every edit starts a survey, which must not run for minutes
 
 
-def _quick(reel: Reel) -> Method:
-    return replace(Method.load(Settings.checked(method="propagate")), draft=True)
+@dataclass(frozen=True)
+class Preview:
+    before: Frame
+    after: Frame
+    hole: Hole
+    invented: float
+
+    @classmethod
+    def of(cls, frame: Frame, finished: Finished) -> "Preview":
+        hole = media.holes_in((frame.shape[0], frame.shape[1]), finished.edits)
+        return cls(frame, media.edited(frame, finished.edits), hole, finished.invented)
+
+
+def _quick(fill: str) -> Method:
+    return replace(Method.load(Settings.checked(method="propagate", fill=fill)), draft=True)
 
 
 def _around(frame: int, frames: range, count: int) -> range:
@@ -28,25 +41,22 @@ def _around(frame: int, frames: range, count: int) -> range:
     return frames[max(min(frames.index(frame) - count // 2, len(frames) - count), 0) :][:count]
 
 
-def draft(reel: Reel, recipe: Recipe, frame: int) -> Finished:
+def draft(reel: Reel, recipe: Recipe, frame: int, settings: Settings) -> Preview:
     """One frame, filled by `propagate` from a few others, with their motion measured at a small size."""
     count = reel.footage.count
     stride = max(1, min(DRAFT_STRIDE, count // (DRAFT_NEIGHBOURS + 1)))
     times = _around(frame, range(frame % stride, count, stride), DRAFT_NEIGHBOURS + 1)
     frames, own = zip(map(reel.frame, times), recipe.holes(reel.size, times), strict=True), times.index(frame)
-    return next(fill_holes(frames, _quick(reel), only=range(own, own + 1)))
+    return Preview.of(reel.frame(frame), next(fill_holes(frames, _quick(settings.fill), only=range(own, own + 1))))
 
 
-def in_full(footage: Footage, recipe: Recipe, frame: int, settings: Settings) -> Finished:
+def in_full(footage: Footage, recipe: Recipe, frame: int, settings: Settings) -> Preview:
     """One frame at its own size, filled as a whole job would fill it, from the frames within reach."""
     times = range(max(frame - MAX_REACH, 0), min(frame + MAX_REACH + 1, footage.count))
-    stored = islice(while_wanted(footage.read()), times.start, times.stop)
-    frames = zip(stored, recipe.holes(footage.size, times), strict=True)
-    only = range(max(frame - times.start - 1, 0), frame - times.start + 2)  # the network reads both neighbours
-    method = Method.load(settings, footage)
-    if source := method.depth:  # its maps are numbered from the clip's first frame, and not from ours
-        method = replace(method, depth=lambda index, image, hole: source(times.start + index, image, hole))
-    return list(fill_holes(frames, method, only=only))[min(frame, 1)]
+    frames = zip(footage.pictures(times.start), recipe.holes(footage.size, times), strict=False)
+    only = range(max(frame - 1, 0), frame + 2)  # the network reads both neighbours
+    filled = list(fill_holes(frames, Method.load(settings, footage), only=only, first=times.start))
+    return Preview.of(next(footage.read(frame)), filled[min(frame, 1)])
 
 
 def survey(reel: Reel, recipe: Recipe, frame: int) -> tuple[range, Report]:
@@ -54,7 +64,7 @@ def survey(reel: Reel, recipe: Recipe, frame: int) -> tuple[range, Report]:
     times, report = _around(frame, range(reel.footage.count), SURVEY_FRAMES), Report()
     small, size = (shrunk(reel.frame(t), DRAFT_WIDTH) for t in times), shrunk(reel.frame(0), DRAFT_WIDTH).shape[:2]
     holes, areas = tee(recipe.holes(reel.size, times))
-    filled = fill_holes(zip(small, (fit(hole, size) for hole in holes), strict=True), _quick(reel))
+    filled = fill_holes(zip(small, (fit(hole, size) for hole in holes), strict=True), _quick("smooth"))
     for finished, hole in zip(filled, areas, strict=True):
-        report.add(replace(finished, hole=hole))
+        report.add([replace(finished, area=coverage(hole))])
     return times, report

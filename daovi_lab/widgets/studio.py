@@ -2,7 +2,7 @@
 
 import os
 from concurrent.futures import CancelledError
-from itertools import islice, takewhile
+from itertools import takewhile
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -13,7 +13,6 @@ import traitlets
 
 from .. import masks, media
 from ..errors import InputError
-from ..inpainting.pipeline import Finished
 from ..masks import Recipe
 from ..masks.holes import DEFAULT_GROWTH
 from ..settings import Settings
@@ -52,7 +51,7 @@ class Studio(WithStill, anywidget.AnyWidget):
         self, clip: Clip, file: str | os.PathLike[str] | None = None, recipe: Recipe | None = None, **settings: Any
     ) -> None:
         self._job = Event()  # set to end the survey or the preview under way
-        if unsuited := {"grow", "nadir", "adapt"} & settings.keys():
+        if unsuited := {"grow", "nadir", "bridge", "adapt", "plate", "logo"} & settings.keys():
             raise InputError(f"the studio takes no {min(unsuited)}: it previews the recipe as drawn")
         self._settings, footage = Settings.checked(**settings), footage_of(clip)
         suggested = f"{footage.path.resolve().stem}-mask.json" if footage.path else "mask.json"
@@ -91,9 +90,8 @@ class Studio(WithStill, anywidget.AnyWidget):
     def preview(self, frame: int = 0, *, full: bool = False) -> Viewer:
         """One frame filled: a quick draft or, with `full`, at its own size by the real method."""
         finished = self._fill(self.recipe, frame, full)
-        before = next(islice(self._reel.footage.read(), frame, None)) if full else self._reel.frame(frame)
         hole = finished.hole if finished.hole.any() else None
-        return Viewer({"before": before, "filled" if full else "draft": finished.frame}, hole)
+        return Viewer({"before": finished.before, "filled" if full else "draft": finished.after}, hole)
 
     def export(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write each frame's hole as a PNG file, white on black."""
@@ -108,12 +106,12 @@ class Studio(WithStill, anywidget.AnyWidget):
         self._job.set()
         super().close()
 
-    def _fill(self, recipe: Recipe, frame: int, full: bool) -> Finished:
+    def _fill(self, recipe: Recipe, frame: int, full: bool) -> previews.Preview:
         if not 0 <= frame < self._reel.footage.count:
             raise InputError(f"frame should be from 0 to {self._reel.footage.count - 1}, not {frame}")
         if full:
             return previews.in_full(self._reel.footage, recipe, frame, self._settings)
-        return previews.draft(self._reel, recipe, frame)
+        return previews.draft(self._reel, recipe, frame, self._settings)
 
     def _export(self, recipe: Recipe, folder: Path, overwrite: bool) -> None:
         footage = self._reel.footage
@@ -167,7 +165,7 @@ class Studio(WithStill, anywidget.AnyWidget):
         message = f"{how}. {finished.invented:.0%} of this frame's hole is invented."
         return {
             "message": message if finished.hole.any() else "This frame has no hole.",
-            "files": [jpeg(shrunk(finished.frame, PREVIEW_WIDTH), 92)],
+            "files": [jpeg(shrunk(finished.after, PREVIEW_WIDTH), 92)],
         }
 
     def _on_save(self, recipe: Recipe, file: str, replace: bool) -> Answer:

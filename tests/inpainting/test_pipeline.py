@@ -1,4 +1,5 @@
 import weakref
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -9,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import daovi_lab as dl
-from daovi_lab import media, sphere
-from daovi_lab.inpainting import pipeline, windows
+from daovi_lab import media, motion, sphere
+from daovi_lab.inpainting import pipeline, sizes, windows
 from daovi_lab.inpainting.method import Method
 from daovi_lab.settings import Settings
 
@@ -115,12 +116,12 @@ def test_a_frame_that_is_all_hole_is_taken_from_its_neighbours():
     assert hole_psnr(dl.inpaint(frames, holes).after, frames, holes) > 35
 
 
-def test_frames_far_from_any_hole_cost_no_flow(monkeypatch):
-    measured, measure = [], pipeline.measure
-    monkeypatch.setattr(pipeline, "measure", lambda *given: measured.append(1) or measure(*given))
+def test_frames_far_from_any_hole_cost_no_flow():
+    measured = []
+    method = replace(Method.load(Settings()), measure=lambda *given: measured.append(1) or motion.measure(*given))
     frames = pan(30, step=0)
     holes = np.stack([disc(frames) & (t in (10, 11)) for t in range(30)])
-    assert hole_psnr(dl.inpaint(frames, holes).after, frames, holes) > 45
+    assert hole_psnr(pipeline.fill_clip(frames, holes, method), frames, holes) > 45
     assert len(measured) == 3
 
 
@@ -154,7 +155,7 @@ def test_nothing_jumps_where_windows_meet(monkeypatch, walk):
     frames, holes = walk.frames, walk.holes | sphere.cap((128, 256), 20, 0, 0)
     results = []
     for length in (16, 9):
-        monkeypatch.setattr(windows.Plan, "for_frames", lambda _, length=length: windows.Plan(length, 3))
+        monkeypatch.setattr(windows.Plan, "for_frames", lambda *_, length=length: windows.Plan(length, 3))
         results.append(dl.inpaint(frames, holes, grow=0).after)
     errors = [torch.tensor(after.astype("f4") - media.to_frames(walk.clean)) for after in results]
     whole, windowed = (error.diff(dim=0).abs().mean((1, 2, 3)) for error in errors)
@@ -164,14 +165,14 @@ def test_nothing_jumps_where_windows_meet(monkeypatch, walk):
 
 def test_only_a_window_of_frames_is_alive_at_once(monkeypatch):
     monkeypatch.setattr(windows, "MAX_REACH", 2)
-    copies, blank, alive = [], pipeline.blank, []
+    copies, blank, alive = [], sizes.blank, []
 
     def watched(frame, hole):
         copy = blank(frame, hole)
         copies.append(weakref.ref(copy))
         return copy
 
-    monkeypatch.setattr(pipeline, "blank", watched)
+    monkeypatch.setattr(sizes, "blank", watched)
     frames, done = pan(50, 32), []
     method = Method.load(Settings(), dl.media.from_array(frames))
     for _ in pipeline.fill_holes(((frame, disc(frames, 30)) for frame in frames), method, done.append):

@@ -50,7 +50,7 @@ def test_a_photo_keeps_its_tags_but_no_preview(tmp_path, suffix):
     photo.save(tmp_path / "in.jpg", exif=exif, icc_profile=profile, xmp=xmp)
 
     output = tmp_path / f"out{suffix}"
-    assert dl.inpaint_file(tmp_path / "in.jpg", output, **QUICK).dropped == []
+    assert dl.inpaint_file(tmp_path / "in.jpg", output, **QUICK).dropped == ["the maker note"]
     with Image.open(output) as written:
         assert written.getexif()[ExifTags.Base.Model] == "Sphere One"
         assert written.getexif().get_ifd(ExifTags.IFD.GPSInfo) == {ExifTags.GPS.GPSLatitudeRef: "N"}

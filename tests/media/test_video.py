@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import av
 import numpy as np
 import pytest
@@ -66,13 +68,13 @@ def test_frames_become_a_video_that_is_tagged_as_a_sphere(tmp_path, suffix, size
     assert np.abs(read_all(path).astype(int) - frames)[:, :50, 16::32].max() <= 3
 
 
-def test_the_orientation_in_a_tag_is_kept_or_its_loss_reported(tmp_path):
+def test_the_orientation_in_a_tag_is_kept(tmp_path):
     frames, pose = pan(2), (90 << 16, -(5 << 16), 1 << 15)
-    like = media.Footage("array", (64, 128), 2, lambda: iter(frames), pose=pose)
+    like = replace(media.from_array(frames), pose=pose)
     media.write_footage(((frame, None) for frame in frames), tmp_path / "in.mp4", like)
-    assert dl.inpaint_file(tmp_path / "in.mp4", tmp_path / "out.mp4", **QUICK).dropped == []
-    assert media.open_footage(tmp_path / "out.mp4").pose == pose
-    assert "360 tag" in dl.inpaint_file(tmp_path / "in.mp4", tmp_path / "out.mkv", **QUICK).dropped[0]
+    for name in ("out.mp4", "out.mov", "out.mkv"):
+        assert dl.inpaint_file(tmp_path / "in.mp4", tmp_path / name, **QUICK).dropped == []
+        assert media.open_footage(tmp_path / name).pose == pose
 
 
 def test_reordered_frames_in_an_avi_come_out_evenly_timed(tmp_path):
@@ -123,7 +125,7 @@ def test_a_truncated_video_is_refused_before_any_work(tmp_path, suffix, options,
 @needs_footage
 @pytest.mark.parametrize(("name", "count"), [("clips/hotel_lounge.mp4", 147), ("odd/made_vfr.mp4", 50)])
 def test_the_count_is_of_the_frames_shown(name, count):
-    footage = media.open_footage(FOOTAGE / name)
+    footage = media.open_any(FOOTAGE / name)
     assert footage.count == sum(1 for _ in footage.read()) == count
 
 

@@ -1,0 +1,147 @@
+"""Bring a hole that was filled at the working size up to the frame's own, with fine detail from the stored frames."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .. import media, sphere
+from ..media import Edit
+from ..sphere import Size, size_of
+from .shot import Sources
+from .sizes import Band, Outline
+
+STRIP = 14  # rows of the working size that are enlarged at a time
+OVERSAMPLING = 1.2  # towards a pole, columns are thinned out until they are this much denser than at the equator
+_FAINT = 0.03  # a source with less weight than this is not worth reading at full size
+_GAP = 8  # columns of the working size: a strip is split where its hole has a wider gap
+
+Floats = NDArray[np.float32]
+Noise = Callable[[Size], Floats]  # (h, w, 3), in the frame's levels
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Pixels of the working size whose detail can be read, with `weight` (N,), from the band `stored(frames_away)`."""
+
+    sources: Sources
+    weight: Tensor
+    stored: Callable[[int], Band]
+    grain: Noise | None = None
+
+
+def paste(band: Band, outline: Outline, finished: Tensor, layers: Sequence[Layer] = ()) -> Edit:
+    """The hole of a frame, taken from `finished` (3, h, w) and, where the frame is larger, from the `layers`."""
+    pixels, finished, top = band.part(outline.rows).copy(), finished.cpu(), outline.rows.start
+    if size_of(finished) == band.size:
+        pixels[..., :3] = media.to_frames(finished[:, top : outline.rows.stop], pixels.dtype)
+        return Edit(top, pixels, outline.where)
+    smooth = _padded(finished, band.peak)
+    details = [_Detail(layer, finished, band) for layer in layers if (layer.weight.abs() > _FAINT).any()]
+    for down, across in _blocks(outline):
+        colours = _enlarged(smooth, down, across)
+        for detail in details:
+            detail.add_to(colours, down, across)
+        if len(across.cells) != len(across.pixels):
+            colours = cv2.resize(colours, (len(across.pixels), len(down.pixels)), interpolation=cv2.INTER_CUBIC)
+        rows = slice(down.pixels.start - top, down.pixels.stop - top)
+        depth = cv2.CV_8U if band.peak == 255 else cv2.CV_16U
+        pixels[rows, across.pixels.start : across.pixels.stop, :3] = cv2.addWeighted(
+            colours, 1, colours, 0, 0, None, depth
+        )
+    return Edit(top, pixels, outline.where)
+
+
+class _Axis:
+    """Evenly spaced samples over some rows or columns of a frame, and their cells at the working size."""
+
+    def __init__(self, pixels: range, samples: int, cells_a_pixel: float) -> None:
+        self.pixels, self.step = pixels, len(pixels) / samples * cells_a_pixel
+        self.first = pixels.start * cells_a_pixel + self.step / 2  # in cells, from the frame's edge
+        places = self.first + self.step * np.arange(samples)
+        self.cells = places.astype(int)
+        self.distinct, starts, self.which = np.unique(self.cells, return_index=True, return_inverse=True)
+        within = np.arange(samples) - starts[self.which]
+        # Each cell gets a tile of the same number of samples. `order` picks the true ones from the tiles.
+        self.tile = int(within.max()) + 1
+        self.order = self.which * self.tile + within
+        self.offsets = ((places[starts] % 1 - 0.5)[:, None] + self.step * np.arange(self.tile)).astype(np.float32)
+
+
+def _blocks(outline: Outline) -> Iterator[tuple[_Axis, _Axis]]:
+    """Rectangles that cover a hole."""
+    (height, width), (rows, columns) = outline.size, outline.small.shape
+    for top in outline.rows[:: math.ceil(STRIP * height / rows)]:
+        strip = range(top, min(top + math.ceil(STRIP * height / rows), outline.rows.stop))
+        used = np.flatnonzero(outline.within(strip).any(0))
+        nearest_equator = min(max(height / 2, strip.start), strip.stop)
+        density = OVERSAMPLING * math.sin(math.pi * nearest_equator / height)
+        for run in np.split(used, np.flatnonzero(np.diff(used) > _GAP * width / columns) + 1) if len(used) else ():
+            across = range(int(run[0]), int(run[-1]) + 1)
+            samples = len(across) if density > 0.75 else math.ceil(len(across) * max(density, 2 * columns / width))
+            yield _Axis(strip, len(strip), rows / height), _Axis(across, min(samples, len(across)), columns / width)
+
+
+def _padded(image: Tensor, peak: int) -> Floats:
+    return (sphere.pad(image, 1) * peak).permute(1, 2, 0).contiguous().numpy()
+
+
+def _enlarged(padded: Floats, down: _Axis, across: _Axis) -> Any:
+    matrix = np.array([[across.step, 0, across.first + 0.5], [0, down.step, down.first + 0.5]])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(padded, matrix, (len(across.cells), len(down.cells)), None, flags, cv2.BORDER_REPLICATE)
+
+
+class _Detail:
+    """The fine detail that one layer can give. Within a cell, the way to its source is taken to be affine."""
+
+    def __init__(self, layer: Layer, finished: Tensor, band: Band) -> None:
+        sources, self.layer, self.dtype = layer.sources, layer, band.pixels.dtype
+        found = (sources.frames_away != 0).cpu()
+        cells = sources.pixels.cpu()[found]
+        coarse = finished.flatten(1).index_copy(1, cells, sources.colours.cpu()[:, found]).view_as(finished)
+        self.coarse, self.away = _padded(coarse, band.peak), sources.frames_away.cpu()[found].numpy()
+        centre, *edges = sphere.direction_to_pixel(sources.directions.cpu()[:, found], band.size)
+        steps, width = torch.stack(edges) - centre, band.size[1]
+        steps[..., 0] = (steps[..., 0] + width / 2) % width - width / 2
+        self.centre, self.east, self.south = (part.numpy() for part in (centre, *(2 * steps)))
+
+        weight, rows = layer.weight.cpu()[found].numpy().copy(), self.centre[:, 1]
+        for away in np.unique(self.away).tolist():  # only the rows round a frame's holes were kept
+            kept = layer.stored(away).rows
+            weight[(self.away == away) & ((rows < kept.start - 1) | (rows > kept.stop))] = 0
+        useful = np.flatnonzero(abs(weight) > _FAINT)
+        self.index, self.weight = np.full(size_of(finished), -1), np.zeros(size_of(finished), np.float32)
+        self.index.flat[cells.numpy()[useful]], self.weight.flat[cells.numpy()[useful]] = useful, weight[useful]
+
+    def add_to(self, colours: Floats, down: _Axis, across: _Axis) -> None:
+        """Sharpen the `colours` (h, w, 3) of a block."""
+        index = self.index[down.distinct[:, None], across.distinct]
+        row, column = np.nonzero(index >= 0)
+        if not len(row):
+            return
+        order = np.argsort(self.away[index[row, column]], kind="stable")
+        row, column = row[order], column[order]
+        cell = index[row, column]
+        along = self.centre[cell, :, None] + self.east[cell, :, None] * across.offsets[column, None]
+        below = self.south[cell, :, None] * down.offsets[row, None]
+        x, y = ((along[:, axis, None] + below[:, axis, :, None]).reshape(len(cell), -1) for axis in range(2))
+
+        tiles = np.zeros((len(down.distinct), down.tile, len(across.distinct), across.tile, 3), self.dtype)
+        distinct, starts = np.unique(self.away[cell], return_index=True)
+        groups = zip(distinct.tolist(), np.split(x, starts[1:]), np.split(y, starts[1:]), strict=True)
+        read = np.concatenate([self.layer.stored(away).read(xs, ys) for away, xs, ys in groups])
+        tiles[row, :, column] = read.reshape(-1, down.tile, across.tile, 3)
+        sharp = tiles.reshape(len(tiles) * down.tile, -1, 3)[down.order].take(across.order, 1)
+
+        detail: Any = cv2.subtract(sharp, _enlarged(self.coarse, down, across), dtype=cv2.CV_32F)
+        if self.layer.grain:
+            detail += self.layer.grain((len(down.cells), len(across.cells)))
+        weight = self.weight[down.distinct].take(across.cells, 1)[down.which]
+        cv2.accumulateProduct(detail, cv2.merge([weight] * 3), colours)

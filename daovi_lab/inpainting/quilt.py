@@ -1,0 +1,175 @@
+"""Patch synthesis in a flat picture: fill a gap from its rim inwards with large pieces of its surroundings.
+
+Large pieces keep tiles, boards and grass sharp and in step, as in Efros and Freeman's quilting. The order is
+Criminisi's: edges first. Each piece is found in a reduced copy, aligned at full size, levelled, and cut to fit.
+"""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+from ..media import Hole
+
+Floats = NDArray[Any]
+
+SEARCH_SIDE = 240  # pixels of the reduced copy, at most
+PIECE = 0.8  # a piece's side, over the gap's depth
+SMALLEST_PIECE = 9  # pixels of the reduced copy
+LEVELLING = 0.8  # the share of a difference in mean colour that is forgiven, since a piece is levelled anyway
+GUIDANCE = 0.5  # the weight of the expected colour, beside the match with what is there
+ROUGHNESS = 8.0  # likewise, of the expected strength of fine detail
+REUSE = 0.3  # how much worse a piece counts for each time that its pixels have been used
+
+
+def quilt(image: Floats, gap: Hole, usable: Hole, guide: Floats) -> Floats:
+    """Fill the `gap` of (H, W, 3) with pieces of what is `usable`. `guide` (H, W, 3) has roughly the right colours."""
+    scale = -(-max(gap.shape) // SEARCH_SIDE)
+    depth = cv2.distanceTransform(gap.view(np.uint8), cv2.DIST_L2, 3).max() / scale
+    half = max(SMALLEST_PIECE, round(PIECE * depth)) // 2
+    clear = _reduced(usable.astype(np.float32), scale) > 0.999
+    while half >= 2 and _centres(clear, half).sum() < (2 * half + 1) ** 2:  # too few pieces to choose from
+        half = half * 3 // 4
+    if half < 2:
+        return np.where(gap[..., None], guide, image)
+    border = (half + 2) * scale
+    extra = [(border, border + -side % scale) for side in gap.shape]
+    image, guide = (np.pad(each, [*extra, (0, 0)], "edge") for each in (image, guide))
+    canvas = _Canvas(image, np.pad(gap, extra), np.pad(usable, extra), guide, scale, half)
+    while (place := canvas.next_place()) is not None:
+        canvas.lay(place, canvas.best_piece(place))
+    return canvas.image[border : border + gap.shape[0], border : border + gap.shape[1]]
+
+
+def spread(values: Floats, weight: Floats) -> Floats:
+    """`values` (H, W, C) where `weight` (H, W) is 1, continued smoothly elsewhere, by halving and doubling."""
+    height, width = weight.shape
+    if max(height, width) <= 2:
+        return np.broadcast_to((values * weight[..., None]).sum((0, 1)) / max(weight.sum(), 1e-9), values.shape).copy()
+    share = cv2.pyrDown(weight)
+    sums = cv2.pyrDown(values * weight[..., None]).reshape(*share.shape, -1)
+    coarse = spread(sums / np.maximum(share, 1e-9)[..., None], np.minimum(2 * share, 1))
+    fine = cv2.pyrUp(coarse, dstsize=(width, height)).reshape(values.shape)
+    return fine + weight[..., None] * (values - fine)
+
+
+class _Canvas:
+    """The picture as it fills, at full size and reduced. Places are (row, column) in the reduced copy."""
+
+    def __init__(self, image: Floats, gap: Hole, usable: Hole, guide: Floats, scale: int, half: int) -> None:
+        self.source, self.image, self.gap, self.scale, self.half = image, image.copy(), gap, scale, half
+        self.open, self.present = gap.copy(), usable & ~gap
+        self.small = _reduced(image, scale)
+        self.small_open, clear = _reduced(gap.astype(np.float32), scale) > 0, _reduced(usable.astype(np.float32), scale)
+        clear = clear > 0.999
+        self.trust = (clear & ~self.small_open).astype(np.float32)
+        self.barred = np.where(_centres(clear, half), 0, np.inf).astype(np.float32)
+        self.used = np.zeros_like(self.trust)
+
+        self.shape = [fft.next_fast_len(side, real=True) for side in clear.shape]
+        planes = np.moveaxis(self.small, -1, 0)
+        self.spectra = fft.rfft2(np.concatenate([planes, (planes**2).sum(0)[None]]), self.shape)
+        grey = image.mean(-1)
+        fine = _reduced(abs(grey - cv2.GaussianBlur(grey, (0, 0), 1.5)), scale)
+        inner = cv2.erode(clear.view(np.uint8), np.ones((3, 3), np.uint8)).astype(np.float32)
+        expected = spread(fine[..., None], inner)[..., 0]
+        self.offered = self._mean(np.dstack([self.small, fine]))
+        self.expected = self._mean(np.dstack([_reduced(guide, scale), expected]))
+
+    def next_place(self) -> tuple[int, int] | None:
+        """The open pixel on the rim that has most round it, and the strongest edges."""
+        rim = self.small_open & (cv2.dilate((~self.small_open).view(np.uint8), np.ones((3, 3), np.uint8)) > 0)
+        if not rim.any():
+            return None
+        grey = self.small.mean(-1)
+        edges = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+        inner = cv2.erode(self.trust, np.ones((3, 3), np.uint8))
+        priority = self._mean(self.trust) * np.sqrt(self._mean(edges * inner).clip(0) + 0.01)
+        row, column = np.unravel_index(np.where(rim, priority, -1).argmax(), rim.shape)
+        return int(row), int(column)
+
+    def best_piece(self, place: tuple[int, int]) -> tuple[int, int]:
+        """The centre of the piece that best continues what lies round `place`."""
+        window = self._window(place)
+        weight = self.trust[window] / max(self.trust[window].sum(), 1e-6)
+        wanted = np.moveaxis(self.small[window], -1, 0)
+        means = (wanted * weight).sum((1, 2))
+        kernels = np.concatenate([(wanted - LEVELLING * means[:, None, None]) * weight, weight[None]])
+        kernels = fft.fft(fft.rfft(kernels, self.shape[1]), self.shape[0], -2).conj()
+        squares = self.spectra[3] * kernels[3] - 2 * (self.spectra[:3] * kernels[:3]).sum(0)
+        sums = fft.irfft2(np.concatenate([squares[None], self.spectra[:3] * kernels[3]]), self.shape)
+        error = sums[0] - LEVELLING * (sums[1:] ** 2).sum(0) + (wanted**2 * weight).sum() - LEVELLING * means @ means
+        error = np.roll(error, (self.half, self.half), (0, 1))[: len(self.trust), : self.trust.shape[1]]
+
+        weights = np.array([[*[GUIDANCE * (1 - LEVELLING)] * 3, 3 * ROUGHNESS]], np.float32)
+        error = error.clip(1e-6) + cv2.transform(np.square(self.offered - self.expected[place]), weights)
+        row, column = np.unravel_index(
+            (error * (1 + REUSE * self._mean(self.used)) + self.barred).argmin(), error.shape
+        )
+        return int(row), int(column)
+
+    def lay(self, place: tuple[int, int], piece: tuple[int, int]) -> None:
+        window, scale = self._window(place, self.scale), self.scale
+        there, present, is_open = self.image[window], self.present[window], self.open[window]
+        new = self._aligned(there, present, self.source[self._window(piece, scale, scale // 2)])
+        weight = present.astype(np.float32)
+        near = cv2.GaussianBlur(weight, (0, 0), 1 + scale / 2)
+        level = cv2.GaussianBlur((there - new) * weight[..., None], (0, 0), 1 + scale / 2)
+        level /= np.maximum(near, 1e-6)[..., None]
+        taken = _cut(abs(there - new).sum(-1), is_open | ~present, self.gap[window])
+        new = new + spread(level, weight * ~taken) if (present & ~taken).any() else new
+        share = np.maximum(cv2.GaussianBlur(taken.astype(np.float32), (3, 3), 0), is_open) * self.gap[window]
+        there += share[..., None] * (new - there)
+        present |= is_open
+        is_open[:] = False
+
+        small = self._window(place)
+        self.small[small] = _reduced(there, scale)
+        self.trust[small][self.small_open[small]] = max(0.3, min(1.5 * self.trust[small].mean(), 0.8))
+        self.used[self._window(piece)] += self.small_open[small]
+        self.small_open[small] = False
+
+    def _aligned(self, there: Floats, present: Hole, around: Floats) -> Floats:
+        """The part of `around`, which is a little larger, that best matches what is present."""
+        if around.shape == there.shape or not present.any():
+            return around[: len(there), : len(there)]
+        grey, wanted = (each.mean(-1) for each in (around, there))
+        pattern = (wanted - wanted[present].mean()) * present
+        row, column = np.unravel_index(
+            (scores := cv2.matchTemplate(grey, pattern, cv2.TM_CCORR)).argmax(), scores.shape
+        )
+        return around[row : row + len(there), column : column + len(there)]
+
+    def _window(self, place: tuple[int, int], scale: int = 1, margin: int = 0) -> tuple[slice, ...]:
+        return tuple(slice((at - self.half) * scale - margin, (at + self.half + 1) * scale + margin) for at in place)
+
+    def _mean(self, field: Floats) -> Floats:
+        return cv2.blur(field, (2 * self.half + 1,) * 2)
+
+
+def _cut(difference: Floats, needed: Hole, allowed: Hole) -> Hole:
+    """The pixels to take from a new piece: those `needed`, and as far among those `allowed` as the two look alike."""
+    markers = np.where(needed, 1, np.where(allowed, 0, 2)).astype(np.int32)
+    frame = np.ones_like(needed)
+    frame[1:-1, 1:-1] = False
+    markers[frame & ~needed] = 2
+    if not (markers == 0).any():
+        return needed
+    # A watershed runs where its picture changes most, so likeness becomes the height of a chequered pattern.
+    difference = cv2.GaussianBlur(difference, (5, 5), 0)
+    likeness = 255 / (1 + difference / (difference[markers == 0].mean() + 1e-6))
+    relief = (likeness * (np.indices(needed.shape).sum(0) % 2)).astype(np.uint8)
+    regions = cv2.watershed(cv2.merge([np.pad(relief, 1)] * 3), np.pad(markers, 1))[1:-1, 1:-1]
+    return (regions == 1) | needed
+
+
+def _centres(clear: Hole, half: int) -> Hole:
+    """The places round which a whole piece is clear, with room to align it."""
+    square = np.ones((2 * half + 3,) * 2, np.uint8)
+    return cv2.erode(clear.view(np.uint8), square, borderType=cv2.BORDER_CONSTANT, borderValue=0) > 0
+
+
+def _reduced(image: Floats, scale: int) -> Floats:
+    return cv2.resize(image, (image.shape[1] // scale, image.shape[0] // scale), interpolation=cv2.INTER_AREA)

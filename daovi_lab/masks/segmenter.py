@@ -1,0 +1,59 @@
+"""SAM 2.1, on a stream of flat views of one object."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..errors import InputError
+from ..media import Frame, to_tensor
+
+MODEL = "facebook/sam2.1-hiera-tiny"
+SIDE = 512  # half the model's own: a quarter of the work, and a view is filled by its object anyway
+OFF, ON, TOP_LEFT, BOTTOM_RIGHT = range(4)  # what a point says
+_MEMORY = 16  # views that the model still consults
+_MEAN, _SPREAD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+
+
+@cache
+def _model() -> Any:
+    try:
+        from transformers import Sam2VideoConfig, Sam2VideoModel, logging
+    except ImportError:
+        raise InputError("following an object needs SAM 2.1: pip install 'daovi-lab[hub]'") from None
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        config = Sam2VideoConfig.from_pretrained(MODEL)
+        config.image_size = config.prompt_encoder_config.image_size = SIDE
+        config.vision_config.backbone_feature_sizes = [[SIDE // stride] * 2 for stride in (4, 8, 16)]
+        config.memory_attention_rope_feat_sizes = [SIDE // 16] * 2
+        return Sam2VideoModel.from_pretrained(MODEL, config=config).eval()
+    except OSError:
+        raise InputError(f"cannot download {MODEL}, which following an object needs the first time") from None
+
+
+class Segmenter:
+    """Remembers how its object looked in the views so far."""
+
+    def __init__(self) -> None:
+        self._model, self._views = _model(), 0
+        from transformers import Sam2VideoInferenceSession
+
+        self._session = Sam2VideoInferenceSession(video_height=SIDE, video_width=SIDE, dtype=torch.float32)
+
+    @torch.inference_mode()
+    def __call__(self, view: Frame, points: NDArray[Any], labels: list[int]) -> NDArray[np.float32]:
+        """The logits (SIDE / 4, SIDE / 4) of the object in the next view. The first must have `points` (N, 2)."""
+        session, index = self._session, self._views
+        if labels:
+            given = {"point_coords": torch.tensor(points).float()[None, None], "point_labels": torch.tensor([[labels]])}
+            session.add_point_inputs(session.obj_id_to_idx(0), index, given)
+            session.obj_with_new_inputs = [0]
+        found = self._model(session, frame_idx=index, frame=(to_tensor(view) - _MEAN) / _SPREAD)
+        self._views += 1
+        session.processed_frames[index] = torch.empty(0)  # only their number matters from here on
+        session.output_dict_per_obj[0]["non_cond_frame_outputs"].pop(index - _MEMORY, None)
+        return found.pred_masks[0, 0].float().numpy()

@@ -1,0 +1,118 @@
+"""Video frames as they are stored, in planes of luma and chroma. What is not edited never passes through RGB."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
+from numpy.typing import NDArray
+
+from ..sphere import Size
+from .pictures import Edit, Frame, Picture, Pixels, copy_where
+
+Colours = tuple[int, int, int, int]  # the `COLOUR_TAGS`, as code points of ITU-T H.273
+COLOUR_TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
+PLANAR = re.compile(r"yuvj?4(20|22|44)p(\d+le)?")
+# Without these, a trip to RGB and back darkens a picture by a level or two.
+_EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+
+
+def colours_of(frame: av.VideoFrame) -> Colours:
+    return frame.colorspace, frame.color_range, frame.color_primaries, frame.color_trc
+
+
+def tag_colours(target: Any, colours: Colours) -> None:
+    for tag, value in zip(COLOUR_TAGS, colours, strict=True):
+        setattr(target, tag, value)
+
+
+def bits_of(pixels: str) -> int:
+    """The depth of a channel in a pixel format."""
+    return av.VideoFormat(pixels).components[0].bits
+
+
+def converted(frame: av.VideoFrame, pixels: str, size: Size | None = None, **options: Any) -> av.VideoFrame:
+    height, width = size or (frame.height, frame.width)
+    return VideoReformatter().reformat(frame, width, height, pixels, interpolation=_EXACT, **options)
+
+
+def to_rgb(frame: av.VideoFrame) -> Frame:
+    # Planar, because with `_EXACT` FFmpeg turns deep 4:2:0 into wrong colours in packed rgb48.
+    rgb = "gbrp16le" if bits_of(frame.format.name) > 8 else "rgb24"
+    return converted(frame, "rgba" if any(part.is_alpha for part in frame.format.components) else rgb).to_ndarray()
+
+
+def from_rgb(frame: Frame, pixels: str, colours: Colours) -> av.VideoFrame:
+    rgb = "rgb48le" if frame.dtype == np.uint16 else "rgb24"
+    picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame[..., :3]), rgb)
+    tag_colours(picture, colours)
+    picture = converted(picture, pixels, dst_color_range=colours[1] or ColorRange.MPEG)
+    tag_colours(picture, colours)
+    return picture
+
+
+def upright(frame: av.VideoFrame, first: av.VideoFrame) -> Picture:
+    """A decoded frame as it is shown, in the size and format of the video's `first`."""
+    pixels, turns = first.format.name, round(first.rotation / 90)
+    pixels = pixels.replace("422", "444") if turns % 2 else pixels
+    if (frame.width, frame.height, frame.format.name) != (first.width, first.height, pixels):
+        frame = converted(frame, pixels, (first.height, first.width))
+    if not PLANAR.fullmatch(pixels):
+        return Pixels(np.ascontiguousarray(np.rot90(to_rgb(frame), turns)))
+    return Planes([np.rot90(plane, turns) for plane in _samples(frame)], pixels, colours_of(frame))
+
+
+class Planes:
+    """A `Picture` in one of the `PLANAR` formats."""
+
+    def __init__(self, samples: Sequence[NDArray[Any]], pixels: str, colours: Colours) -> None:
+        self.samples, self.pixels, self.colours = samples, pixels, colours
+        self.size: Size = (samples[0].shape[0], samples[0].shape[1])
+        self._rows_a_chroma = 2 if "420" in pixels else 1
+
+    def rows(self, top: int, bottom: int) -> Frame:
+        start = max(top - 2, 0) // 2 * 2  # chroma is interpolated from a row further
+        return to_rgb(self._frame(self._band(self.samples, start, bottom + 2 + bottom % 2)))[
+            top - start : bottom - start
+        ]
+
+    def small(self, size: Size) -> Frame:
+        if size == self.size:
+            return self.rows(0, size[0])
+        planes = [cv2.resize(plane, size[::-1], interpolation=cv2.INTER_AREA) for plane in self.samples]
+        return to_rgb(self._frame(planes, re.sub("42[02]", "444", self.pixels)))
+
+    def edited(self, edits: Iterable[Edit], *, strictly: bool) -> av.VideoFrame:
+        """A copy with the edits made. `strictly` spares the chroma that is shared with a pixel outside them."""
+        frame = self._frame(self.samples)
+        for edit in (edit for edit in edits if edit.where.size):
+            (height, width), (rows, columns) = self.size, edit.where.shape
+            top, bottom = edit.top // 2 * 2, min((edit.top + rows + 1) // 2 * 2, height)
+            margins = (edit.top - top, bottom - edit.top - rows, edit.left, width - edit.left - columns)
+            rgb = cv2.copyMakeBorder(edit.pixels, *margins, cv2.BORDER_REPLICATE)
+            where = cv2.copyMakeBorder(edit.where * np.uint8(255), *margins, cv2.BORDER_CONSTANT)
+            new = _samples(from_rgb(rgb, self.pixels, self.colours))
+            for old, plane in zip(self._band(_samples(frame), top, bottom), new, strict=True):
+                share = cv2.resize(where, plane.shape[::-1], interpolation=cv2.INTER_AREA)
+                copy_where(old, plane, share == 255 if strictly else share > 0)
+        return frame
+
+    def _band(self, samples: Sequence[NDArray[Any]], top: int, bottom: int) -> list[NDArray[Any]]:
+        down = self._rows_a_chroma
+        return [samples[0][top:bottom], *(plane[top // down : -(-bottom // down)] for plane in samples[1:])]
+
+    def _frame(self, samples: Sequence[NDArray[Any]], pixels: str | None = None) -> av.VideoFrame:
+        frame = av.VideoFrame(samples[0].shape[1], samples[0].shape[0], pixels or self.pixels)
+        for target, plane in zip(_samples(frame), samples, strict=True):
+            target[:] = plane
+        tag_colours(frame, self.colours)
+        return frame
+
+
+def _samples(frame: av.VideoFrame) -> list[NDArray[Any]]:
+    dtype = np.uint16 if bits_of(frame.format.name) > 8 else np.uint8
+    planes: Sequence[Any] = frame.planes
+    return [np.frombuffer(plane, dtype).reshape(plane.height, -1)[:, : plane.width] for plane in planes]

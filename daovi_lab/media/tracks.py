@@ -1,0 +1,137 @@
+"""Carry over what a video holds beside its picture: sound, subtitles, data, chapters and tags."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from typing import Any
+
+import av
+from av.container import InputContainer, OutputContainer
+
+from ..errors import InputError
+from . import mp4
+from .footage import Footage
+from .video_in import as_fraction, opened, picture_track
+
+_FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
+_REMADE = (b"tmcd", b"text")  # FFmpeg writes these tracks anew, from the timecode tag and the chapters
+_LONGEST_TAG = 4096  # characters; a longer one may be a picture
+_OUTDATED_TAGS = ("encoder", "duration", "bps", "number_of_", "_statistics", "stereo_mode", "alpha_mode", "rotate")
+
+
+def create(file: Any, suffix: str, options: dict[str, str]) -> OutputContainer:
+    return av.open(file, "w", format=_FORMATS[suffix], container_options=options)
+
+
+def described(stream: Any, entries: dict[int, bytes]) -> str:
+    """A track in a few words, given its file's `mp4.sample_entries`."""
+    entry, context = entries.get(stream.id, b""), stream.codec_context
+    name = context.codec.canonical_name if context else entry[4:8].decode("ascii", "replace") or "unknown"
+    if stream.type == "audio":
+        channels = context.layout.nb_channels
+        return f"{name} sound, {channels} channel{'s' * (channels != 1)}{', ambisonic' * _is_ambisonic(stream, entry)}"
+    if stream.type == "video":
+        return "a cover picture" if stream.disposition & av.stream.Disposition.attached_pic else "a second video"
+    return f"{name} {stream.type}"
+
+
+class Tracks:
+    """What of a source's other tracks a container will hold, for the frames `span`."""
+
+    def __init__(self, like: Footage, suffix: str, span: range) -> None:
+        self.like, self.suffix, self.span, self.is_mp4 = like, suffix, span, suffix not in (".mkv", ".webm")
+        self.kept: list[int] = []
+        self.changes: dict[int, mp4.Change] = {}  # by position in the output
+        self.dropped: list[str] = []
+        self.options: dict[str, str] = {}
+        self.hdr, self.sound_packets = b"", 0
+        if like.track and like.path:
+            self.entries = mp4.sample_entries(like.path)
+            with opened(like.path) as source:
+                self._plan(source)
+            self.dropped += [name for name in like.track.extras if not (self.hdr and name.startswith("HDR"))]
+
+    def _plan(self, source: InputContainer) -> None:
+        video = picture_track(source)
+        if self.is_mp4:
+            self.hdr = mp4.find(self.entries.get(video.id, b""), b"mdcv", b"clli")
+            self.options = {"movflags": "use_metadata_tags"} if any("." in name for name in source.metadata) else {}
+        for stream in (stream for stream in source.streams if stream is not video):
+            entry, name = self.entries.get(stream.id, b""), described(stream, self.entries)
+            if stream.type == "data" and entry[4:8] in _REMADE:
+                continue
+            if not self._fits(stream):
+                if stream.type == "audio":
+                    raise InputError(
+                        f"{self.suffix} cannot hold the {name.split(',')[0]} of {self.like.path}: write .mkv"
+                    )
+                self.dropped.append(f"track {stream.index} ({name})")
+                continue
+            self.kept.append(stream.index)
+            if stream.type == "data" and entry:
+                self.changes[len(self.kept)] = mp4.coded_as(entry)
+            elif (ambisonic := mp4.find(entry, b"SA3D")) and self.is_mp4:
+                self.changes[len(self.kept)] = mp4.extended(ambisonic)
+            elif ambisonic:
+                self.dropped.append(f"the ambisonic tag of track {stream.index} (.mp4 and .mov keep it)")
+
+    def _fits(self, stream: Any) -> bool:
+        """Other pictures never do: they would still show the object."""
+        if stream.type in ("video", "attachment") or (stream.type == "data" and stream.id not in self.entries):
+            return False
+        try:
+            with create(io.BytesIO(), self.suffix, {}) as trial:
+                _add(trial, stream)
+                trial.start_encoding()
+        except (ValueError, av.FFmpegError):
+            return False
+        return True
+
+    @contextmanager
+    def added_to(self, output: OutputContainer, video: Any) -> Iterator[Iterator[Any]]:
+        """Add the tracks to an output that has its `video`, and give their packets."""
+        if not self.like.track or not self.like.path:
+            yield iter(())
+            return
+        timeline, whole = self.like.timeline, len(self.span) == self.like.count
+        start, stop = (timeline.start(index) * timeline.unit for index in (self.span.start, self.span.stop))
+        with opened(self.like.path) as source:
+            copies = {index: _add(output, source.streams[index]) for index in self.kept}
+            output.metadata.update(_tags(source))
+            video.metadata.update(_tags(picture_track(source)))
+            if whole:
+                output.set_chapters(source.chapters())
+            packets = source.demux([source.streams[index] for index in self.kept]) if self.kept else ()
+            yield self._copied(iter(packets), copies, None if whole else (start, stop))
+
+    def _copied(self, packets: Iterator[Any], copies: dict[int, Any], times: tuple[Fraction, Fraction] | None) -> Any:
+        for packet in (packet for packet in packets if packet.size):
+            if times and packet.pts is not None:
+                unit = as_fraction(packet.time_base)
+                if not times[0] <= packet.pts * unit < times[1]:
+                    continue
+                packet.dts = packet.pts = packet.pts - round(times[0] / unit)
+            self.sound_packets += packet.stream.type == "audio"
+            packet.stream = copies[packet.stream.index]
+            yield packet
+
+
+def _add(output: OutputContainer, stream: Any) -> Any:
+    # FFmpeg writes only GoPro's kind of data track. `mp4.coded_as` then gives it back its own.
+    copy = output.add_data_stream("bin_data") if stream.type == "data" else output.add_stream_from_template(stream)
+    copy.time_base, copy.disposition = stream.time_base, stream.disposition
+    copy.metadata.update(_tags(stream))
+    return copy
+
+
+def _tags(owner: Any) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in owner.metadata.items()
+        if len(value) <= _LONGEST_TAG and not name.lower().startswith(_OUTDATED_TAGS)
+    }
+
+
+def _is_ambisonic(stream: Any, entry: bytes) -> bool:
+    return bool(mp4.find(entry, b"SA3D")) or "ambisonic" in stream.codec_context.layout.name
