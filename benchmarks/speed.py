@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +22,7 @@ import cv2
 import numpy as np
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from daovi_lab import inpaint, media, scenes, sphere
+from daovi_lab import Recipe, Studio, inpaint, masks, media, scenes, sphere
 from daovi_lab.experiments import Experiment, frame_scores, runs
 from daovi_lab.media import Frame
 
@@ -64,7 +65,7 @@ def show(case: str, seconds: float, reference: float, unit: str, gigabytes: floa
 
 
 def save(frames: Iterable[Frame], size: tuple[int, int], count: int, path: Path) -> Path:
-    like = media.Footage("array", size, count, lambda: iter(()))
+    like = media.Footage("array", size, count, lambda _: iter([media.Pixels(np.zeros((*size, 3), np.uint8))]))
     media.write_footage(((frame, np.ones(size, bool)) for frame in frames), path, like)
     return path
 
@@ -82,11 +83,11 @@ def drifting_mask(t: int) -> Frame:
 def small(folder: Path, options: argparse.Namespace) -> None:
     """100 frames at 304×152, beside OpenCV's Telea on the same frames, already in memory."""
     frames = options.frames or save(walk(100, 304), (152, 304), 100, folder / "frames")
-    masks = options.masks or save(map(drifting_mask, range(100)), (152, 304), 100, folder / "masks")
+    drawn = options.masks or save(map(drifting_mask, range(100)), (152, 304), 100, folder / "masks")
     pictures = np.stack(list(media.open_footage(frames).read()))
-    holes = np.stack([mask[..., 0] for mask in media.open_footage(masks).read()])
+    holes = np.stack([mask[..., 0] for mask in media.open_footage(drawn).read()])
     unit = timed(lambda: [cv2.inpaint(*pair, 3, cv2.INPAINT_TELEA) for pair in zip(pictures, holes, strict=True)], 5)
-    words, times = ("inpaint", frames, "--mask", masks, "--grow", 0, "-o", folder / "out", "--overwrite"), {}
+    words, times = ("inpaint", frames, "--mask", drawn, "--grow", 0, "-o", folder / "out", "--overwrite"), {}
     for method in ("daovi", "propagate", "gfcip", "telea"):
         times[method], peak = command(*words, "--method", method, repeats=3)
         show(f"`{method}`, 100 frames at 304×152, command", times[method], unit, "a Telea loop", peak)
@@ -97,32 +98,65 @@ def small(folder: Path, options: argparse.Namespace) -> None:
     show("`daovi-lab demo`", seconds, unit, "a Telea loop", peak)
 
 
-def long(folder: Path, _: argparse.Namespace) -> None:
-    """Ten times the frames: a walk played forward and back."""
-    frames, results = walk(50, 304), []
-    for count in (300, 3000):
-        clip = save((frames[abs(t % 98 - 49)] for t in range(count)), (152, 304), count, folder / f"{count}.mp4")
-        results.append(command("inpaint", clip, "--nadir", 25, "-o", folder / "out.mp4", "--overwrite"))
-    (short, short_peak), (seconds, peak) = results
-    show("`--nadir 25`, 3,000 frames at 304×152", seconds, short, f"300 frames in {short_peak:.2f} GB", peak)
+def _encode_again(clip: Path, output: Path) -> None:
+    with av.open(str(clip)) as source, av.open(str(output), "w") as copy:
+        stream, given = copy.add_stream("libx264", 30, {"preset": "veryfast", "crf": "18"}), source.streams.video[0]
+        stream.codec_context.width, stream.codec_context.height = given.codec_context.width, given.codec_context.height
+        stream.codec_context.thread_type = given.codec_context.thread_type = "AUTO"
+        for index, frame in enumerate(source.decode(given)):
+            frame.pts, frame.time_base, frame.pict_type = index, Fraction(1, 30), 0
+            copy.mux(stream.encode(frame))
+        copy.mux(stream.encode())
 
 
-def large(folder: Path, _: argparse.Namespace) -> None:
-    """100 frames enlarged to 4K, beside decoding them and encoding them again with the same settings."""
-    frames = (cv2.resize(frame, (3840, 1920), interpolation=cv2.INTER_CUBIC) for frame in walk(100, 640))
-    clip = save(frames, (1920, 3840), 100, folder / "4k.mp4")
+def _large_clip(folder: Path, gait: str, count: int, width: int) -> Path:
+    """A generated clip, played forward and back, enlarged, and given a sensor's noise."""
+    film = scenes.film(scenes.make_scene(7, gait, seconds=100 / 30), 100, 640)
+    small, size = media.to_frames(film.clean), (width // 2, width)
+    noise = np.random.default_rng(0).normal(0, 2, (size[0] + 64, width, 1)).repeat(3, -1).astype(np.int16)
+    frames = (
+        cv2.resize(small[abs((t + 99) % 198 - 99)], size[::-1], interpolation=cv2.INTER_CUBIC) for t in range(count)
+    )
+    noisy = (cv2.add(frame, noise[t * 37 % 64 :][: size[0]], dtype=cv2.CV_8U) for t, frame in enumerate(frames))
+    return save(noisy, size, count, folder / f"{gait}-{count}-{width}.mp4")
 
-    def encode_again() -> None:
-        with av.open(str(clip)) as source, av.open(str(folder / "again.mp4"), "w") as copy:
-            stream = copy.add_stream("libx264", rate=30, options={"preset": "veryfast", "crf": "18"})
-            stream.codec_context.width, stream.codec_context.height = 3840, 1920
-            stream.codec_context.thread_type = source.streams.video[0].codec_context.thread_type = "AUTO"
-            for frame in source.decode(video=0):
-                copy.mux(stream.encode(frame))
-            copy.mux(stream.encode())
 
+def _beside_encoding(name: str, clip: Path, folder: Path) -> tuple[float, float]:
     seconds, peak = command("inpaint", clip, "--nadir", 25, "-o", folder / "out.mp4", "--overwrite")
-    show("`--nadir 25`, 100 frames at 3840×1920", seconds, timed(encode_again), "a re-encode", peak)
+    show(
+        f"`--nadir 25`, {name}", seconds, timed(partial(_encode_again, clip, folder / "again.mp4")), "a re-encode", peak
+    )
+    return seconds, peak
+
+
+def large(folder: Path, options: argparse.Namespace) -> None:
+    """100 large frames, beside decoding them and encoding them again with the same settings."""
+    if options.clip:
+        _beside_encoding(options.clip.name, options.clip, folder)
+        return
+    for gait, width in (("stand", 3840), ("walk", 3840), ("walk", 5760)):
+        _beside_encoding(f"100 frames at {width}×{width // 2}, {gait}", _large_clip(folder, gait, 100, width), folder)
+
+
+def tenfold(folder: Path, _: argparse.Namespace) -> None:
+    """1,000 frames of 4K beside 100."""
+    (short, least), (seconds, peak) = (
+        command("inpaint", _large_clip(folder, "walk", count, 3840), "--nadir", 25, "-o", folder / f"{count}.mp4")
+        for count in (100, 1000)
+    )
+    show("`--nadir 25`, 1,000 frames at 3840×1920, walk", seconds, short, f"100 frames in {least:.2f} GB", peak)
+
+
+def studio(folder: Path, options: argparse.Namespace) -> None:
+    """A draft of one frame of a 4K clip, straight after the studio opens; and following a box through 30 frames."""
+    clip = options.clip or _large_clip(folder, "walk", 100, 3840)
+    unit = timed(partial(_encode_again, clip, folder / "again.mp4")) / media.open_any(clip).count
+    opened = Studio(clip, recipe=Recipe.of(masks.Cap(centre=(0, -90), radius=25)))
+    show("The studio's first preview of a 4K frame", timed(opened.preview), unit, "re-encoding a frame")
+    film = scenes.film(scenes.make_scene(7, "walk"), 30, 960)
+    boxed = Recipe.parse({"regions": [{"prompts": [{"box": {"centre": [0, -90], "width": 50, "height": 50}}]}]})
+    seconds = timed(partial(masks.tracked, boxed, media.from_array(film.frames))) / 30
+    show("Following a box, a frame, with the model's loading", seconds, unit, "re-encoding a 4K frame")
 
 
 def training(folder: Path, options: argparse.Namespace) -> None:
@@ -170,11 +204,12 @@ def sweep(folder: Path, _: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (small, long, large, training, metrics, sweep)}
+    cases = {case.__name__: case for case in (small, large, tenfold, studio, training, metrics, sweep)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("case", nargs="?", choices=cases)
     parser.add_argument("--frames", type=Path, help="for `small`: your own 100 frames")
     parser.add_argument("--masks", type=Path, help="and their masks")
+    parser.add_argument("--clip", type=Path, help="for `large` and `studio`: your own video")
     parser.add_argument("--device", default="cpu", help="for `training`")
     options = parser.parse_args()
     print(f"{os.cpu_count()} cores\n\n| work | time | ratio | peak memory |\n|---|---|---|---|")

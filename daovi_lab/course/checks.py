@@ -271,3 +271,32 @@ def mirror_flow(answer: Answer) -> None:
         mirrored = {axis: angle if axis == "pitch" else -angle for axis, angle in degrees.items()}
         flow, right = (motion.to_pixels(_turning(**each)) for each in (degrees, mirrored))
         _expect(answer(flow), right, f"for {situation}", 0.01)
+
+
+@_judge
+def seed_margin(answer: Answer) -> None:
+    paired = _noise(3, 8) + _noise(3, 1, seed=1)
+    right = Interval.of(row.mean().item() for row in paired).margin
+    _expect(answer(paired, 4.3027), right, "for three seeds and eight clips", 1e-3)
+
+
+@_judge
+def seeds_needed(answer: Answer) -> None:
+    for effect, spread in ((0.12, 0.13), (0.5, 0.3), (0.05, 0.21)):
+        enough = next(count for count in range(1, 1000) if 2 * spread / math.sqrt(count) <= effect)
+        _expect(answer(effect, spread), enough, f"for an effect of {effect} and a spread of {spread}")
+
+
+@_judge
+def cap_for(answer: Answer) -> None:
+    for reach, height in ((0.4, 1.0), (0.5, 0.6)):
+        angle = sphere.geodesic_distance(torch.tensor([reach, height, 0]), torch.tensor([0.0, 1, 0])).rad2deg()
+        _expect(answer(reach, height), angle, f"for feet at {reach} m and a lens at {height} m", 0.01)
+
+
+@_judge
+def flicker_ratio(answer: Answer) -> None:
+    hole = sphere.cap(SIZE, 40).numpy()
+    steps = np.where(hole, 6, 2)[..., None].repeat(3, -1)
+    frames = np.stack([100 + steps * (t % 2) for t in range(5)]).astype(np.uint8)
+    _expect(answer(frames, hole), 3, "when the hole goes up and down by 6 levels and the rest by 2")

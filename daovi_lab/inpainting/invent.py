@@ -17,8 +17,9 @@ from .sizes import MARGIN, Band
 
 MAX_GAPS = 8  # the largest get texture
 WIDEST = 70.0  # degrees from a gap's centre; a larger gap is done in parts
-CONTEXT = 0.8  # how far round a gap to look, over its radius
-OVERSAMPLING = 1.0  # of a view, which is resampled twice
+CONTEXT = 2.0  # how far round a gap to look, over its radius
+OVERSAMPLING = 1.2  # of a view, which is resampled twice
+LAYERED = 3.0  # at the horizon a scene changes this much faster upwards than sideways
 MAX_SIDE = 2400  # pixels of a view
 LEAST_CONTEXT = 14  # rows of the working size round a gap
 _PARTS = 4  # of a large gap, at most
@@ -87,7 +88,11 @@ def _fill(band: Band, part: Hole, gaps: Hole, guide: Band) -> None:
     image = band.read(x, y, cv2.INTER_LANCZOS4).astype(np.float32) / band.peak
     usable = ~seen_in_view(gaps) & (y >= band.rows.start - 1) & (y <= band.rows.stop)
     image = quilt(
-        image, seen_in_view(part), usable, guide.read(small_x, small_y, cv2.INTER_LINEAR).astype(np.float32) / 255
+        image,
+        seen_in_view(part),
+        usable,
+        guide.read(small_x, small_y, cv2.INTER_LINEAR).astype(np.float32) / 255,
+        1 + LAYERED * (1 - float(axes[1, 2]) ** 2),
     )
 
     where = masks.fit(part, band.size)[band.rows.start : band.rows.stop]

@@ -13,7 +13,10 @@ from ..media import Footage
 from ..motion import DepthSource, FlowEstimator, Measured, find_depth, find_estimator, measure
 from ..nets.checkpoints import Modify
 from ..settings import NETWORKS, Settings
+from ..sphere import Size
 from .propagate import DRIFT_PASSES
+from .sizes import working_size
+from .windows import LARGE
 
 DRAFT_WIDTH = 256
 
@@ -41,10 +44,10 @@ class Method:
             raise InputError(f"the network in {settings.checkpoint} takes no depth")
         return cls(settings, device, estimator, network, find_depth(settings.depth, footage))
 
-    @property
-    def max_width(self) -> int:
-        """Of the working size. `gfcip` has no sources to take fine detail from, so it works larger."""
-        return DRAFT_WIDTH if self.draft else 1024 if self.settings.method == "gfcip" else 512
+    def working_size(self, size: Size) -> Size:
+        """`gfcip` has no sources to take fine detail from, so it works larger. Large frames trade some for speed."""
+        widest = 1024 if self.settings.method == "gfcip" else 512 if size[1] <= LARGE else 384
+        return working_size(size, DRAFT_WIDTH if self.draft else widest)
 
     @property
     def drift_passes(self) -> int:

@@ -119,6 +119,7 @@ class _Detail:
         useful = np.flatnonzero(abs(weight) > _FAINT)
         self.index, self.weight = np.full(size_of(finished), -1), np.zeros(size_of(finished), np.float32)
         self.index.flat[cells.numpy()[useful]], self.weight.flat[cells.numpy()[useful]] = useful, weight[useful]
+        self.weight = sphere.pad(torch.from_numpy(self.weight), 1).numpy()
 
     def add_to(self, colours: Floats, down: _Axis, across: _Axis) -> None:
         """Sharpen the `colours` (h, w, 3) of a block."""
@@ -143,5 +144,5 @@ class _Detail:
         detail: Any = cv2.subtract(sharp, _enlarged(self.coarse, down, across), dtype=cv2.CV_32F)
         if self.layer.grain:
             detail += self.layer.grain((len(down.cells), len(across.cells)))
-        weight = self.weight[down.distinct].take(across.cells, 1)[down.which]
+        weight = _enlarged(self.weight, down, across) * (index >= 0).take(across.which, 1)[down.which]
         cv2.accumulateProduct(detail, cv2.merge([weight] * 3), colours)

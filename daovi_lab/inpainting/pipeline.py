@@ -51,7 +51,7 @@ def fill_holes(
     aids: Aids | None = None,
 ) -> Iterator[Finished]:
     """Fill the hole of every frame, or of `only` some, reading no more than a window ahead. They count from `first`."""
-    slots = read_slots(frames, method.max_width, first)
+    slots = read_slots(frames, method.working_size, first)
     if method.settings.method != "telea" and method.settings.fill != "blur":
         return _Propagator(method, progress, aids or Aids()).run(slots, only)
     due = (slot for slot in takewhile(lambda slot: slot.index < only.stop, slots) if slot.index >= only.start)
@@ -60,7 +60,7 @@ def fill_holes(
 
 def fill_clip(frames: Frame, holes: Hole, method: Method) -> Frame:
     """`fill_holes` for frames (T, H, W, 3) and holes (T, H, W) in memory."""
-    aids = Aids(again=lambda start: zip(frames[start:], holes[start:], strict=True))
+    aids = Aids(lambda start: zip(frames[start:], holes[start:], strict=True))
     filled = fill_holes(zip(frames, holes, strict=True), method, aids=aids)
     return np.stack([media.edited(frame, each.edits) for frame, each in zip(frames, filled, strict=True)])
 

@@ -16,28 +16,33 @@ from ..media import Hole
 Floats = NDArray[Any]
 
 SEARCH_SIDE = 240  # pixels of the reduced copy, at most
-PIECE = 0.8  # a piece's side, over the gap's depth
+PIECE = 0.55  # a piece's side, over the gap's depth
 SMALLEST_PIECE = 9  # pixels of the reduced copy
-LEVELLING = 0.8  # the share of a difference in mean colour that is forgiven, since a piece is levelled anyway
-GUIDANCE = 0.5  # the weight of the expected colour, beside the match with what is there
-ROUGHNESS = 8.0  # likewise, of the expected strength of fine detail
-REUSE = 0.3  # how much worse a piece counts for each time that its pixels have been used
+LEVELLING = 0.6  # the share of a difference in mean colour that is forgiven, since a piece is levelled anyway
+GUIDANCE = 0.2  # the weight of the guide in the gap, beside that of a real pixel
+ROUGHNESS = 30.0  # the weight of the expected strength of fine detail, without which smooth pieces would win
+REUSE = 0.15  # how much worse a piece counts for each time that its pixels have been used
+FAR = 8.0  # likewise, for coming from the other side of the picture
+LIKE_COLOUR = 0.05
 
 
-def quilt(image: Floats, gap: Hole, usable: Hole, guide: Floats) -> Floats:
-    """Fill the `gap` of (H, W, 3) with pieces of what is `usable`. `guide` (H, W, 3) has roughly the right colours."""
+def quilt(image: Floats, gap: Hole, usable: Hole, guide: Floats, steep: float = 1.0) -> Floats:
+    """Fill the `gap` of (H, W, 3) with pieces of what is `usable`. `guide` (H, W, 3) has roughly the right colours.
+
+    A piece from above or below counts as `steep` times as far, in squared distance, as one from the side.
+    """
     scale = -(-max(gap.shape) // SEARCH_SIDE)
     depth = cv2.distanceTransform(gap.view(np.uint8), cv2.DIST_L2, 3).max() / scale
     half = max(SMALLEST_PIECE, round(PIECE * depth)) // 2
     clear = _reduced(usable.astype(np.float32), scale) > 0.999
     while half >= 2 and _centres(clear, half).sum() < (2 * half + 1) ** 2:  # too few pieces to choose from
         half = half * 3 // 4
-    if half < 2:
+    if half < 2 or not gap.any():
         return np.where(gap[..., None], guide, image)
     border = (half + 2) * scale
     extra = [(border, border + -side % scale) for side in gap.shape]
     image, guide = (np.pad(each, [*extra, (0, 0)], "edge") for each in (image, guide))
-    canvas = _Canvas(image, np.pad(gap, extra), np.pad(usable, extra), guide, scale, half)
+    canvas = _Canvas(image, np.pad(gap, extra), np.pad(usable, extra), guide, scale, half, steep)
     while (place := canvas.next_place()) is not None:
         canvas.lay(place, canvas.best_piece(place))
     return canvas.image[border : border + gap.shape[0], border : border + gap.shape[1]]
@@ -58,10 +63,12 @@ def spread(values: Floats, weight: Floats) -> Floats:
 class _Canvas:
     """The picture as it fills, at full size and reduced. Places are (row, column) in the reduced copy."""
 
-    def __init__(self, image: Floats, gap: Hole, usable: Hole, guide: Floats, scale: int, half: int) -> None:
+    def __init__(
+        self, image: Floats, gap: Hole, usable: Hole, guide: Floats, scale: int, half: int, steep: float
+    ) -> None:
         self.source, self.image, self.gap, self.scale, self.half = image, image.copy(), gap, scale, half
-        self.open, self.present = gap.copy(), usable & ~gap
-        self.small = _reduced(image, scale)
+        self.open, self.present, self.steep = gap.copy(), usable & ~gap, steep
+        self.small = _reduced(np.where(gap[..., None], guide, image), scale)
         self.small_open, clear = _reduced(gap.astype(np.float32), scale) > 0, _reduced(usable.astype(np.float32), scale)
         clear = clear > 0.999
         self.trust = (clear & ~self.small_open).astype(np.float32)
@@ -73,10 +80,14 @@ class _Canvas:
         self.spectra = fft.rfft2(np.concatenate([planes, (planes**2).sum(0)[None]]), self.shape)
         grey = image.mean(-1)
         fine = _reduced(abs(grey - cv2.GaussianBlur(grey, (0, 0), 1.5)), scale)
-        inner = cv2.erode(clear.view(np.uint8), np.ones((3, 3), np.uint8)).astype(np.float32)
-        expected = spread(fine[..., None], inner)[..., 0]
-        self.offered = self._mean(np.dstack([self.small, fine]))
-        self.expected = self._mean(np.dstack([_reduced(guide, scale), expected]))
+        self.offered, self.expected = self._mean(fine), self._mean(self.small)
+        rows, columns = np.nonzero(_centres(clear, 0)[::2, ::2])
+        self.samples = (
+            2 * rows,
+            2 * columns,
+            cv2.blur(self.small, (3, 3))[2 * rows, 2 * columns],
+            fine[2 * rows, 2 * columns],
+        )
 
     def next_place(self) -> tuple[int, int] | None:
         """The open pixel on the rim that has most round it, and the strongest edges."""
@@ -93,7 +104,8 @@ class _Canvas:
     def best_piece(self, place: tuple[int, int]) -> tuple[int, int]:
         """The centre of the piece that best continues what lies round `place`."""
         window = self._window(place)
-        weight = self.trust[window] / max(self.trust[window].sum(), 1e-6)
+        weight = self.trust[window] + np.float32(GUIDANCE) * self.small_open[window]
+        weight /= max(weight.sum(), 1e-6)
         wanted = np.moveaxis(self.small[window], -1, 0)
         means = (wanted * weight).sum((1, 2))
         kernels = np.concatenate([(wanted - LEVELLING * means[:, None, None]) * weight, weight[None]])
@@ -103,12 +115,20 @@ class _Canvas:
         error = sums[0] - LEVELLING * (sums[1:] ** 2).sum(0) + (wanted**2 * weight).sum() - LEVELLING * means @ means
         error = np.roll(error, (self.half, self.half), (0, 1))[: len(self.trust), : self.trust.shape[1]]
 
-        weights = np.array([[*[GUIDANCE * (1 - LEVELLING)] * 3, 3 * ROUGHNESS]], np.float32)
-        error = error.clip(1e-6) + cv2.transform(np.square(self.offered - self.expected[place]), weights)
-        row, column = np.unravel_index(
-            (error * (1 + REUSE * self._mean(self.used)) + self.barred).argmin(), error.shape
+        error = error.clip(1e-6) + ROUGHNESS * np.square(self.offered - self._roughness(place))
+        down, across = (
+            np.square((np.arange(n, dtype=np.float32) - at) / n) for n, at in zip(error.shape, place, strict=True)
         )
+        error *= 1 + REUSE * self._mean(self.used) + FAR * (self.steep * down[:, None] + across)
+        row, column = np.unravel_index((error + self.barred).argmin(), error.shape)
         return int(row), int(column)
+
+    def _roughness(self, place: tuple[int, int]) -> float:
+        """The strength of fine detail to expect: that of real pixels nearby which have the guide's colour."""
+        rows, columns, colours, fine = self.samples
+        unlike = np.square(colours - self.expected[place]).sum(1) + LIKE_COLOUR**2
+        weight = 1 / (((rows - place[0]) ** 2 * self.steep + (columns - place[1]) ** 2 + self.half**2) * unlike) ** 2
+        return float(fine @ weight / weight.sum())
 
     def lay(self, place: tuple[int, int], piece: tuple[int, int]) -> None:
         window, scale = self._window(place, self.scale), self.scale

@@ -11,7 +11,7 @@ from ..media import Frame, Hole, Picture, Pixels
 from ..motion import Measured
 from ..sphere import Size
 from ..threads import while_wanted
-from .sizes import Band, Outline, cut_out, rows_round, smooth_band, smoothed, working_size
+from .sizes import Band, Outline, cut_out, rows_round, smooth_band, smoothed
 
 CUT_LIKENESS = 0.5  # real clips score above 0.9 within a shot, and about 0.2 across a cut
 
@@ -59,10 +59,10 @@ def outlined(frames: Frames, small: Callable[[Size], Size]) -> Iterator[tuple[Pi
         yield picture, outline
 
 
-def read_slots(frames: Frames, max_width: int, first: int = 0) -> Iterator[Slot]:
+def read_slots(frames: Frames, small: Callable[[Size], Size], first: int = 0) -> Iterator[Slot]:
     """A chain ends at the first frame that shows its spot, so only rows near a hole, or a neighbour's, are kept."""
     before: list[Outline] = []
-    stream = outlined(frames, lambda size: working_size(size, max_width))
+    stream = outlined(frames, small)
     for index, (own, following) in enumerate(pairwise(chain(stream, [None])), first):
         assert own
         picture, outline = own

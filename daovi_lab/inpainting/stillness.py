@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
 
 from .. import sphere
 from ..motion import LEVEL, brightness
 from ..sphere import size_of
+from .sizes import Outline
 from .slots import Slot
 
 STILL = 0.05  # a `mismatch` round the hole that noise and a change of light stay under
@@ -38,6 +41,18 @@ def in_view(*holes: Tensor) -> Tensor:
     """A weight (H, W): the area of the pixels whose `details` none of the holes affects."""
     clear = sphere.soften(torch.stack(holes).any(0).float(), 2) == 0
     return clear * sphere.area_weights(len(clear), clear.device)
+
+
+def stays_put(first: Slot, second: Slot, region: Tensor) -> bool:
+    """Whether two prepared frames are the same round a region (H, W)."""
+    (one, hole), (other, its_hole) = first.prepared(), second.prepared()
+    return mismatch(details(one), details(other), nearness(region) * (in_view(hole, its_hole) > 0)) < STILL
+
+
+def is_fixed(region: Tensor, first: Outline, second: Outline) -> bool:
+    """Whether most of a region (h, w) lies in parts of the hole that are the same in two frames, as a rig is."""
+    _, parts = cv2.connectedComponents((first.small | second.small).view(np.uint8))
+    return bool(np.isin(parts[region.cpu().numpy()], parts[first.small ^ second.small]).mean() < 0.5)
 
 
 def stands_still(slots: Sequence[Slot]) -> bool:

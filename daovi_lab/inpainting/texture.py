@@ -25,11 +25,13 @@ from .recall import DARK, copy_cells, gain_to, recall
 from .shot import Patch, Sources
 from .sizes import MARGIN, Band, Outline
 from .slots import Frames, Slot
-from .stillness import details, in_view, mismatch, nearness, stands_still
+from .stillness import details, in_view, is_fixed, mismatch, nearness, stands_still, stays_put
 
 KEY_FRAMES = 16  # a moving camera takes a new key this often
 WORN = 4.0  # keys that a texture lasts, since each resamples it. A smooth fill counts as twice that.
 FADE = 8  # frames over which a fresh texture replaces a worn one
+WANTING = 0.2  # a pixel with more than this share of smooth fill is in a gap
+TIMID = 0.5  # the strength of invented detail where the texture is not bold
 LEAST_GAP = 6  # pixels of the working size
 CALMING_FRAMES = 4
 
@@ -68,7 +70,7 @@ def plain(slots: Sequence[Slot], t: int, patch: Patch, finished: Tensor) -> Draf
     """The draft of frame `t` of a shot, with the method's own smooth fill."""
     gap, slot = 1 - patch.known, slots[t]
     edit = partial(paste, slot.band, slot.outline, finished, _layers(slots, t, patch))
-    return Draft(slot, finished, torch.stack([gap, 2 * WORN * gap]), gap > 0.5, edit)
+    return Draft(slot, finished, torch.stack([gap, 2 * WORN * gap]), gap > WANTING, edit)
 
 
 def _layers(slots: Sequence[Slot], t: int, patch: Patch) -> list[Layer]:
@@ -102,7 +104,10 @@ class Texture:
         self._key: _Key | None = None
         self._last: Draft | None = None
         self._way: Tensor | None = None  # the flow to the key
-        self._age, self._locked, self._looked_ahead = 0, True, False
+        self._age, self._locked, self._looked_ahead, self._boldness = 0, True, False, 1.0
+        # Whether invented shapes show, or only fine detail. When both camera and hole move, a gap is a scrap
+        # between pieces of real background, and the smooth fill joins those better.
+        self._bold = True
 
     def finish(self, slots: Sequence[Slot], t: int, patch: Patch, finished: Tensor, back: Tensor | None) -> Draft:
         """Frame `t` of a shot, given the flow to the one before: None if nothing moved."""
@@ -123,8 +128,13 @@ class Texture:
         if self.aids.plate:
             self._key = self._key or _plate(self.aids.plate, draft)
             return
+        calm = slots[t : t + 1 + CALMING_FRAMES] if self._last is None else slots[max(t - CALMING_FRAMES, 0) : t + 1]
+        if not self._key:
+            self._locked = stays_put(calm[0], calm[-1], draft.gap)
+        self._bold = self._locked or is_fixed(draft.gap, calm[0].outline, calm[-1].outline)
+        self._boldness = min(max(self._boldness + (1 if self._bold else -1) / (FADE if self._key else 1), 0), 1)
         if self._last is None:
-            self._take_key(draft, [] if self._before else slots[t : t + 1 + CALMING_FRAMES])
+            self._take_key(draft, [] if self._before else calm)
             return
         if self._key:
             self._age += 1
@@ -182,9 +192,11 @@ class Texture:
         if due.sum() < max(min(LEAST_GAP, slot.outline.small.sum()), 0.3 * draft.gap.sum() * (not self._locked)):
             return
 
+        if not self._bold and slot.size == band.size:  # no finer detail exists
+            return
         band = replace(self._key.band, pixels=self._key.band.pixels.copy())
         history[1][due] = 0.2
-        if self.aids.again and not self._looked_ahead:
+        if self.aids.again and self._locked and not self._looked_ahead:
             self._looked_ahead = True
             for part in recall(band, *slot.prepared(), due, self.aids.again(slot.index + 1)):
                 history[:, part], due = 0, due & ~part
@@ -209,7 +221,10 @@ class Texture:
             found[:3].flatten(1)[:, pixels] = sphere.sample(key.small[:3], directions[0], "bicubic")
         # Along a flow the key can go astray, so there the method's own fill sets the broad colours.
         gain = gain_to(draft.image, found[:3], patch.known if self._locked else torch.ones_like(share))
-        image = torch.lerp(draft.image, (found[:3] + DARK) * gain - DARK, share)
+        real = (1 - found[3]).clamp(0, 1) ** 4
+        bold = real + self._boldness * (1 - real)
+        image = torch.lerp(draft.image, (found[:3] + DARK) * gain - DARK, share * bold)
+        strength = share * gain.mean(0) * (TIMID + (1 - TIMID) * bold)
 
         grain, other = None, slots[t - 1 if t else min(1, len(slots) - 1)]
         if self._locked and other is not slot and other.small:
@@ -218,7 +233,7 @@ class Texture:
         shown = image
         if grain and size == slot.band.size:
             shown = image + share * torch.from_numpy(grain(size)).to(image.device).movedim(-1, 0) / slot.band.peak
-        colours, weight = (field.flatten(-2)[..., pixels] for field in (found[:3], share * gain.mean(0)))
+        colours, weight = (field.flatten(-2)[..., pixels] for field in (found[:3], strength))
         sources = Sources(pixels, torch.ones_like(pixels), 0 * weight, directions, colours)
         layers = [*_layers(slots, t, patch), Layer(sources, weight, lambda _: key.band, grain)]
         return Draft(slot, image, found[3:] * share, draft.gap, partial(paste, slot.band, slot.outline, shown, layers))

@@ -73,20 +73,19 @@ def holes_of(
         if due := frames_to_track(recipe, footage.one_eye(eye)):
             with tqdm(desc="Following", total=due, unit="frame", disable=not progress, leave=False) as bar:
                 recipe = tracked(recipe, footage.one_eye(eye), bar.update)
-        drawn = Holes(lambda start: recipe.holes(size, range(start, count)), recipe.is_steady)
         nothing = f"{name} marks no pixel of this clip ({size[1]}×{size[0]}, frames 0 to {count - 1})"
+        drawn = _not_empty(Holes(lambda start: recipe.holes(size, range(start, count)), recipe.is_steady), nothing)
     else:
         degrees = max(DEFAULT_GROWTH, DEFAULT_GROWTH_IN_ROWS * 180 / size[0]) if grow is None else grow
-        drawn, nothing = _pictures(mask, name, footage, eye), f"{name} is all black: white marks what to remove"
+        drawn = _pictures(mask, name, footage, eye)
 
     def read(start: int) -> Iterator[Hole]:
         first = max(start - bridge, 0)
-        holes = drawn.read(first) if start else _not_empty(drawn.read(0), nothing)
-        return _shaped(islice(_bridged(holes, bridge), start - first, None), size, degrees, floor)
+        return _shaped(islice(_bridged(drawn.read(first), bridge), start - first, None), size, degrees, floor)
 
     if not drawn.steady:
         return Holes(read, False)
-    still = next(_shaped(iter(list(_not_empty(islice(drawn, 1), nothing))), size, degrees, floor))
+    still = next(_shaped(drawn.read(0), size, degrees, floor))
     return Holes(lambda start: repeat(still, count - start), True)
 
 
@@ -119,11 +118,12 @@ def _pictures(mask: Path | NDArray[Any], name: object, footage: Footage, eye: in
     if (share := min(map(coverage, first))) > INVERTED:
         raise InputError(f"{name} covers {share:.0%} of the sphere: is it inverted? White marks what to remove")
     (height, width), own = first[0].shape, footage.eyes[eye]
+    whole = _not_empty(Holes(read, count is None), f"{name} is all black: white marks what to remove")
     if own.size == footage.size or abs(width / height * footage.size[0] / footage.size[1] - 1) > 0.02:
-        return Holes(read, count is None)
+        return whole
     rows, columns = own.size[0] * height // footage.size[0], own.size[1] * width // footage.size[1]
     half = Eye((height - rows) * bool(own.top), (width - columns) * bool(own.left), (rows, columns))
-    return Holes(lambda start: map(half.cut, read(start)), count is None)
+    return Holes(lambda start: map(half.cut, whole.read(start)), whole.steady)
 
 
 def _from_file(path: Path) -> tuple[Stream, int | None]:
@@ -160,10 +160,17 @@ def _bridged(holes: Iterator[Hole], frames: int) -> Iterator[Hole]:
             yield own[0] | before[-1][1] | after[0][1] if closes else own[0]
 
 
-def _not_empty(holes: Iterator[Hole], complaint: str) -> Iterator[Hole]:
-    marked = False
-    for hole in holes:
-        marked = marked or bool(hole.any())
-        yield hole
-    if not marked:
-        raise InputError(complaint)
+def _not_empty(holes: Holes, complaint: str) -> Holes:
+    """The same, but reading them all raises an error if none marks anything."""
+
+    def read(start: int) -> Iterator[Hole]:
+        marked = start > 0
+        for hole in holes.read(start):
+            marked = marked or bool(hole.any())
+            if holes.steady and not marked:
+                break
+            yield hole
+        if not marked:
+            raise InputError(complaint)
+
+    return Holes(read, holes.steady)

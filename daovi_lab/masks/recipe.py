@@ -25,6 +25,7 @@ from .shapes import Box, Cap, Number, Polygon, Prompt, Shape, Stroke, Track, Who
 
 FORMAT_VERSION = 2  # adds prompts and tracks. A recipe without them is still written as 1.
 MAX_FILE_BYTES = 5_000_000
+TRACKED_GROWTH = 2.0  # degrees
 MAX_SHAPES = 5_000
 MAX_DABS = 500_000  # a stroke of 1° that goes 170 times round the sphere
 
@@ -52,6 +53,17 @@ class Recipe(Checked):
     grow: Annotated[Number, Field(ge=0, le=45)] = 0.0
     regions: list[Region] = Field(default=[], max_length=200)
     random: RandomShapes | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _grows_what_is_tracked(cls, fields: Any) -> Any:
+        """A tracked outline is tight, and would leave the object's fringe."""
+        regions = fields.get("regions") if isinstance(fields, dict) else None
+        clicked = isinstance(regions, list) and any(
+            region.get("prompts") if isinstance(region, dict) else getattr(region, "prompts", None)
+            for region in regions
+        )
+        return {"grow": TRACKED_GROWTH} | fields if clicked else fields
 
     @model_validator(mode="after")
     def _can_be_drawn(self) -> Self:

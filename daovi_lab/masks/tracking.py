@@ -182,7 +182,9 @@ def _follow(frames: Iterator[tuple[int, Frame]], prompts: dict[int, list[Prompt]
         for at in range(len(greys) - 1, 1, -1):
             backward.insert(0, carried(backward[0], greys[at], greys[at - 1]))
         for at, (early, late) in enumerate(zip(forward[1:-1], backward[:-1], strict=True), 1):
-            yield _outlines(view, early + (late - early) * (at / len(backward)))
+            # Where one side has lost the object, the other alone must cover it.
+            share = at / len(backward) if early.max() > 0 and late.max() > 0 else late.max() > 0
+            yield _outlines(view, early + (late - early) * float(share))
         yield _outlines(view := ahead, logits)
 
 

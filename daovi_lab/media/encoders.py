@@ -43,7 +43,7 @@ CODECS = (
     Codec("vp9", "libvpx-vp9", _MP4 | {".webm"}, _VP9 | {"crf": "20", "b": "0"}, _VP9 | {"lossless": "1"}),
     Codec("av1", "libsvtav1", _MP4 | {".webm"}, {"preset": "9", "crf": "20"}, None),
     Codec("prores", "prores_ks", {".mov", ".mkv"}, {"bits_per_mb": "8000"}, None, part_format="mov"),
-    Codec("ffv1", "ffv1", {".mkv"}, {"level": "3"}, {"level": "3"}, part_format="mov"),
+    Codec("ffv1", "ffv1", {".mkv"}, {"level": "3"}, {"level": "3"}),
 )
 
 
@@ -63,6 +63,7 @@ def choose_encoding(like: Footage, suffix: str, wanted: str | None = None, *, lo
     sample = next(like.pictures()).rows(0, 1)
     bits = bits_of(track.pixels) if track else 8 * sample.itemsize
     usual = [f"yuv{444 if odd else 420}p{depth}" for depth in (["10le", ""] if bits > 8 else [""])]
+    usual.append("yuv422p10le")  # the least that ProRes takes
     if track and PLANAR.fullmatch(track.pixels):
         exact, colours = [track.pixels], track.colours
     else:

@@ -118,8 +118,9 @@ class Tracks:
 
 
 def _add(output: OutputContainer, stream: Any) -> Any:
-    # FFmpeg writes only GoPro's kind of data track. `mp4.coded_as` then gives it back its own.
-    copy = output.add_data_stream("bin_data") if stream.type == "data" else output.add_stream_from_template(stream)
+    # Into MP4, FFmpeg writes only GoPro's kind of data track. `mp4.coded_as` then gives it back its own.
+    disguised = stream.type == "data" and output.format.name == "mp4"
+    copy = output.add_data_stream("bin_data") if disguised else output.add_stream_from_template(stream)
     copy.time_base, copy.disposition = stream.time_base, stream.disposition
     copy.metadata.update(_tags(stream))
     return copy

@@ -83,7 +83,8 @@ class SphereConv(nn.Conv2d):
         super().__init__(inputs, outputs, 3, stride, dilation=dilation, groups=groups)
         self.on_sphere = on_sphere
         with torch.no_grad():
-            nn.init.kaiming_normal_(self.weight, LEAK).mul_(gain)
+            if not self.weight.is_meta:  # there it would import torch's compiler, which takes over a second
+                nn.init.kaiming_normal_(self.weight, LEAK).mul_(gain)
             self.get_parameter("bias").zero_()
 
     def forward(self, input: Tensor) -> Tensor:

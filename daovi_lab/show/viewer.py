@@ -4,6 +4,7 @@ import html
 import json
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 from .. import masks
 from ..errors import InputError
 from ..jobs import Data, Mask, Result, open_clip, open_holes
-from ..media import Footage, Frame
+from ..media import Eye, Footage, Frame
 from ..scenes import Film
 from ..threads import parallel_map
 from .compare import sheet
@@ -50,7 +51,7 @@ class Viewer:
         aim: tuple[float, float] | None = None,
     ) -> None:
         notes = [str(clips.report)] if isinstance(clips, Result) else []
-        layers = {str(name): footage_of(clip) for name, clip in _named(clips).items()}
+        layers = {str(name): footage_of(clip).one_eye() for name, clip in _named(clips).items()}
         if len({(layer.size, layer.count) for layer in layers.values()}) != 1:
             described = (f"{name} has {e.count} of {e.size[1]}×{e.size[0]}" for name, e in layers.items())
             raise InputError(f"the viewer needs clips with frames alike in number and size: {', '.join(described)}")
@@ -63,12 +64,12 @@ class Viewer:
 
         width = min(MAX_WIDTH, 2 * math.isqrt(PIXELS_A_CLIP // len(frames) // 2))
         self.layers = {
-            name: [shrunk(frame, width) for frame in islice(layer.read(), frames.start, frames.stop)]
+            name: [shrunk(frame, width) for frame in islice(layer.read(frames.start), len(frames))]
             for name, layer in layers.items()
         }
         size = next(iter(self.layers.values()))[0].shape[:2]
         if mask is None and isinstance(clips, Result | Film):
-            holes = iter(np.asarray(clips.holes))
+            holes = map(Eye(0, 0, first.size).cut, np.asarray(clips.holes))
         else:
             holes = (
                 iter(()) if mask is None else open_holes(first, mask, grow=None if masks.is_recipe(mask) else 0).read(0)
@@ -119,7 +120,7 @@ class Viewer:
 
 def _named(clips: Clip | Mapping[str, Clip]) -> Mapping[str, Clip]:
     if isinstance(clips, Result):
-        return {"before": clips.before, "after": clips.after}
+        return {"before": _like(clips.source, clips.before), "after": _like(clips.source, clips.after)}
     if isinstance(clips, Film):
         return {"as filmed": clips.frames, "true background": clips.clean}
     return clips if isinstance(clips, Mapping) else {"clip": clips}
@@ -129,7 +130,13 @@ def footage_of(clip: Clip) -> Footage:
     """Of a `Result`, what came after; of a `Film`, what was filmed."""
     if isinstance(clip, Footage):
         return clip
-    return open_clip(clip.after if isinstance(clip, Result) else clip.frames if isinstance(clip, Film) else clip)
+    if isinstance(clip, Result):
+        return _like(clip.source, clip.after)
+    return open_clip(clip.frames if isinstance(clip, Film) else clip)
+
+
+def _like(source: Footage, frames: Frame) -> Footage:
+    return replace(open_clip(frames), layout=source.layout)
 
 
 def _patch(frame: Frame, base: Frame) -> dict[str, str]:

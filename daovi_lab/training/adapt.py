@@ -17,9 +17,10 @@ import torch
 from .. import masks
 from ..errors import InputError
 from ..inpainting.method import Method
-from ..inpainting.sizes import blank, working_size
+from ..inpainting.sizes import blank
 from ..media import Footage, Frame, Hole
 from ..nets import Inpainter
+from ..sphere import Size
 from ..threads import MAX_WORKERS, parallel_map
 from .clips import chosen_stretches, to_bytes
 from .examples import Cache, Material
@@ -56,7 +57,7 @@ def adapt(method: Method, footage: Footage, frames: Iterable[tuple[Frame, Hole]]
 
     with tempfile.TemporaryDirectory(prefix="daovi-lab-adapt-") as scratch, torch.random.fork_rng([]):
         cache = Cache(Path(scratch), shared=False)
-        stretches = _store_stretches(frames, footage, length, method.max_width, cache)
+        stretches = _store_stretches(frames, footage, length, method.working_size(footage.size), cache)
         began = time.perf_counter()
 
         def example(number: int) -> Path:
@@ -87,10 +88,10 @@ def adapt(method: Method, footage: Footage, frames: Iterable[tuple[Frame, Hole]]
 
 
 def _store_stretches(
-    frames: Iterable[tuple[Frame, Hole]], footage: Footage, length: int, max_width: int, cache: Cache
+    frames: Iterable[tuple[Frame, Hole]], footage: Footage, length: int, size: Size, cache: Cache
 ) -> list[Path]:
     """Files of stretches at the working size, spread evenly over the clip."""
-    size, whole, files = working_size(footage.size, max_width), footage.count // length, []
+    whole, files = footage.count // length, []
     wanted = torch.linspace(0, whole - 1, min(whole, MAX_STRETCHES)).round().long().tolist()
     for index, stretch in enumerate(chosen_stretches(iter(frames), length, wanted)):
         small = [(to_bytes(blank(frame, hole), size), torch.tensor(masks.fit(hole, size))) for frame, hole in stretch]

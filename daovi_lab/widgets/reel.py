@@ -35,14 +35,16 @@ class Reel:
         if footage.kind != "video" or footage.path is None:
             return cls(footage)
         file = footage.path.stat()
-        key = (footage.path.resolve(), file.st_mtime_ns, file.st_size)
+        key = (footage.path.resolve(), file.st_mtime_ns, file.st_size, footage.size)
         reel = _videos[key] = _videos.get(key) or cls(footage)
         return reel
 
     def _read(self) -> None:
         try:
-            for frame in self.footage.read():
-                file = jpeg(shrunk(frame, MAX_WIDTH), 92)
+            # A whole fraction of the size is the quickest to shrink to.
+            height, width = (side // max(self.footage.size[1] // (MAX_WIDTH * 7 // 8), 1) for side in self.footage.size)
+            for picture in self.footage.pictures():
+                file = jpeg(shrunk(picture.small((height, width)), MAX_WIDTH), 92)
                 with self._progress:
                     self.files.append(file)
                     self._progress.notify_all()

@@ -1,6 +1,7 @@
 """The mask studio. Drawing happens in the browser; this side holds the recipe, writes files and fills previews."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from itertools import takewhile
 from pathlib import Path
@@ -51,9 +52,11 @@ class Studio(WithStill, anywidget.AnyWidget):
         self, clip: Clip, file: str | os.PathLike[str] | None = None, recipe: Recipe | None = None, **settings: Any
     ) -> None:
         self._job = Event()  # set to end the survey or the preview under way
+        self._following = Event()
         if unsuited := {"grow", "nadir", "bridge", "adapt", "plate", "logo"} & settings.keys():
             raise InputError(f"the studio takes no {min(unsuited)}: it previews the recipe as drawn")
-        self._settings, footage = Settings.checked(**settings), footage_of(clip)
+        self._settings = Settings.checked(**settings)
+        footage = media.with_layout(footage_of(clip), self._settings.projection).one_eye()
         suggested = f"{footage.path.resolve().stem}-mask.json" if footage.path else "mask.json"
         path = _recipe_path(suggested if file is None else os.fspath(file))
         self._written: dict[Path, bytes] = {}  # files that Save may replace unasked, while they hold this
@@ -85,7 +88,7 @@ class Studio(WithStill, anywidget.AnyWidget):
 
     def masks(self) -> torch.Tensor:
         """The holes (T, H, W), at the clip's own size."""
-        return self.recipe.masks(self._reel.footage.size, self._reel.footage.count)
+        return masks.tracked(self.recipe, self._reel.footage).masks(self._reel.footage.size, self._reel.footage.count)
 
     def preview(self, frame: int = 0, *, full: bool = False) -> Viewer:
         """One frame filled: a quick draft or, with `full`, at its own size by the real method."""
@@ -98,17 +101,19 @@ class Studio(WithStill, anywidget.AnyWidget):
         self._export(self.recipe, Path(folder).expanduser(), overwrite)
 
     def still(self) -> Gallery:
-        hole = next(self.recipe.holes(self._reel.size, [0]))
+        hole = next(self.recipe.drawn().holes(self._reel.size, [0]))
         title = f"The mask studio. In frame 0 the hole is {masks.coverage(hole):.1%} of the sphere."
         return Gallery({title: tinted(media.to_tensor(self._reel.frame(0)), torch.from_numpy(hole))})
 
     def close(self) -> None:
         self._job.set()
+        self._following.set()
         super().close()
 
     def _fill(self, recipe: Recipe, frame: int, full: bool) -> previews.Preview:
         if not 0 <= frame < self._reel.footage.count:
             raise InputError(f"frame should be from 0 to {self._reel.footage.count - 1}, not {frame}")
+        recipe = masks.tracked(recipe, self._reel.footage)
         if full:
             return previews.in_full(self._reel.footage, recipe, frame, self._settings)
         return previews.draft(self._reel, recipe, frame, self._settings)
@@ -144,7 +149,12 @@ class Studio(WithStill, anywidget.AnyWidget):
             files = answer.pop("files", [])
             self.send({"ticket": ticket, **answer}, files)
 
-        if kind in ("survey", "preview"):
+        if kind == "follow":
+            question["tell"] = lambda **news: self.send({"ticket": ticket, "more": True, **news})
+            self._job.set()
+            self._following.set()
+            self._following = in_background(work)
+        elif kind in ("survey", "preview"):
             self._job.set()
             self._job = in_background(work)
         elif kind == "export":
@@ -155,8 +165,25 @@ class Studio(WithStill, anywidget.AnyWidget):
     def _on_frames(self, frames: list[int]) -> Answer:
         return {"files": [self._reel.file(index) for index in takewhile(self._reel.ready, frames)]}
 
+    def _on_follow(self, recipe: Recipe, frame: int, tell: Callable[..., None]) -> Answer:
+        footage, done = self._reel.footage, 0
+        if not (due := masks.frames_to_track(recipe, footage)):
+            return {}
+
+        def tracks(found: Recipe) -> list[Any]:
+            return [region.track and region.track.model_dump() for region in found.regions]
+
+        def progress(frames: int) -> None:
+            nonlocal done
+            done += frames
+            tell(message=f"Following the object: {done} of {due} frames…")
+
+        tell(tracks=tracks(masks.tracked(recipe, footage, only=frame)))
+        found = tracks(masks.tracked(recipe, footage, progress))
+        return {"tracks": found, "message": "Followed. Where it is wrong, go to that frame and click again."}
+
     def _on_survey(self, recipe: Recipe, frame: int) -> Answer:
-        times, report = previews.survey(self._reel, recipe, frame)
+        times, report = previews.survey(self._reel, masks.tracked(recipe, self._reel.footage), frame)
         return {"span": [times[0], times[-1]], "coverage": report.hole_area / report.frames, "unseen": 1 - report.seen}
 
     def _on_preview(self, recipe: Recipe, frame: int, full: bool) -> Answer:

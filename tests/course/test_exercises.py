@@ -11,6 +11,10 @@ from daovi_lab.lab import copies
 
 # A slip that a student might well make: what in the solution it replaces, and by what.
 SLIPS = {
+    "seed_margin": [("mean(1)", "mean(0)"), (" ** 0.5", "")],
+    "seeds_needed": [(".ceil()", ".floor()"), (" ** 2", "")],
+    "cap_for": [("reach / height", "height / reach"), ("atan", "asin")],
+    "flicker_ratio": [(".astype(float)", ""), ("change[:, ~hole]", "change")],
     "remove_tripod": [("25", "10"), ("25", "60")],
     "changed_pixels": [(".any(", ".all("), ("(result.before != result.after).any(-1)", "result.holes")],
     "to_lonlat": [("torch.atan2(x, z)", "torch.atan(x / z)"), ("asin(-y)", "asin(y)")],

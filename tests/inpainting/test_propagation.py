@@ -106,4 +106,9 @@ def test_reading_stored_frames_agrees_with_the_plain_sampler():
     frame = media.to_frames(panorama(192))
     places = torch.rand(3000, 2) * torch.tensor([192, 93]) + torch.tensor([-0.5, 1])
     expected = sphere.sample(media.to_tensor(frame), sphere.pixel_to_direction(places, SIZE), "bicubic").clamp(0, 1)
-    torch.testing.assert_close(media.to_tensor(Band(frame, 0, len(frame)).read(*places.T[:, None].contiguous().numpy()))[:, 0], expected, atol=0.02, rtol=0)
+    torch.testing.assert_close(
+        media.to_tensor(Band(frame, 0, len(frame)).read(*places.T[:, None].contiguous().numpy()))[:, 0],
+        expected,
+        atol=0.02,
+        rtol=0,
+    )

@@ -75,8 +75,8 @@ class Panel:
 
 
 class Studio(Panel):
-    def __init__(self, notebook, file, recipe="dl.Recipe()"):
-        super().__init__(notebook, f"studio = dl.Studio('clip', {file!r}, {recipe})\nstudio")
+    def __init__(self, notebook, file, recipe="dl.Recipe()", clip="clip"):
+        super().__init__(notebook, f"studio = dl.Studio({clip!r}, {file!r}, {recipe})\nstudio")
         self.file, self.status, self.measures = (
             file,
             self.output.get_by_role("status"),
@@ -334,3 +334,19 @@ def test_a_viewer_still_works_when_its_notebook_is_opened_again(notebook):
     notebook.command("docmanager:save")
     notebook.page.reload()
     expect(notebook.page.get_by_role("button", name="Nadir")).to_be_visible()
+
+
+def test_a_boxed_object_is_followed_shown_and_saved(notebook, folder):
+    truth = np.stack([sphere.cap(SIZE, 14, 165 + 6 * t, 0).numpy() for t in range(4)])
+    save_frames(np.where(truth[..., None], np.uint8([230, 30, 40]), pan(4, 256, step=0)), folder / "ball")
+    studio = Studio(notebook, "ball.json", clip="ball")
+    studio.press("Object")
+    drag(studio.flat, flat(150, 15), flat(179.9, -15))
+    expect(studio.status).to_contain_text("Followed", timeout=180_000)
+    studio.scrub(3)
+    assert overlap(studio.shown_hole(), truth[3]) > 0.75
+    studio.press("Save")
+    expect(studio.status).to_contain_text("Saved")
+    assert (Recipe.load(folder / "ball.json").masks(SIZE, 4)[3].numpy() == studio.shown_hole()).all()
+    studio.press("Undo")
+    assert not studio.shown_hole().any()

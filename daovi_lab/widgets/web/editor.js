@@ -100,6 +100,28 @@ class Editor {
     this.changeRegion({ shapes: [...this.region.shapes, shape] }).commit();
   }
 
+  addPrompt(prompt) {
+    const { prompts, track } = this.region;
+    if (prompt.erase && !prompts) return;
+    this.makePresent();
+    const stale = track && { ...track, of: "" }; // it shows until the new one comes
+    this.changeRegion({ prompts: [...(prompts ?? []), { frame: this.frame, ...prompt }], track: stale }).commit();
+  }
+
+  /** Give regions what was found for their prompts. That is no step for Undo. */
+  setTracks(asked, tracks) {
+    const withTracks = (recipe) => {
+      const regions = recipe.regions.map((region) => {
+        const track = region.prompts && tracks[asked.findIndex(({ prompts }) => JSON.stringify(prompts) === JSON.stringify(region.prompts))];
+        return track ? { ...region, track } : region;
+      });
+      return { ...recipe, regions };
+    };
+    const underWay = this.recipe !== this.committed && withTracks(this.recipe);
+    this.settle(withTracks(this.committed));
+    if (underWay) this.show(underWay);
+  }
+
   /** Choose the region that covers a direction, if any does; the chosen one has the first say. */
   chooseAt(v) {
     const covers = (region) => {

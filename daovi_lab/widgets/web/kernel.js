@@ -9,7 +9,7 @@ class Kernel {
     Object.assign(this, { model, listeners: new Map(), latest: {} });
     this.receive = ({ ticket, ...answer }, buffers) => {
       const listener = this.listeners.get(ticket);
-      this.listeners.delete(ticket);
+      if (!answer.more) this.listeners.delete(ticket);
       listener?.(answer, buffers);
     };
     model.on("msg:custom", this.receive);

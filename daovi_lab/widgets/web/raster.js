@@ -172,9 +172,12 @@ class Painter {
   }
 
   region(region, frame) {
-    const moment = region.keyframes.length ? frame : 0;
+    const moment = region.keyframes.length || region.track ? frame : 0;
     if (this.kept.get(region)?.moment !== moment) {
       const [raster, placing] = [this.blank(), placingAt(region, frame)];
+      for (const numbers of region.track?.outlines[frame - region.track.first] ?? []) {
+        raster.polygon(numbers.flatMap((lon, i) => (i % 2 ? [] : [direction([lon, numbers[i + 1]])])), 255);
+      }
       for (const shape of region.shapes) raster.shape(shape, placing);
       this.kept.set(region, { moment, raster });
     }

@@ -176,6 +176,7 @@ class Studio {
     this.kernel.forget("preview");
     this.fill = null;
     this.refresh();
+    if (this.follow()) return;
     this.timer = setTimeout(() => {
       if (!this.previewing) return this.survey();
       this.say(full ? "Filling this frame in full…" : "Drafting…");
@@ -190,6 +191,24 @@ class Studio {
         this.survey();
       });
     }, delay);
+  }
+
+  /** Have clicked objects followed, and say whether any is awaited. The present frame's answer comes first. */
+  follow() {
+    const { committed: drawing, frame } = this.editor;
+    const end = this.timeline.count - 1;
+    const covers = ({ track, first, last }) =>
+      track?.of && track.first <= first && track.first + track.outlines.length > Math.min(last ?? end, end);
+    const due = drawing.regions.filter((region) => region.prompts && !covers(region));
+    const wanted = JSON.stringify(due.map(({ prompts, first, last }) => [prompts, first, last]));
+    if (wanted === (this.following ?? "[]")) return due.length > 0;
+    this.following = wanted;
+    if (due.length) this.say("Finding the object…");
+    this.kernel.ask("follow", { drawing, frame }, ({ tracks, message, error }) => {
+      if (error || message) this.say(error ?? message, Boolean(error));
+      if (tracks) this.editor.setTracks(drawing.regions, tracks);
+    });
+    return due.length > 0;
   }
 
   /** Whether the figures shown hold for this frame. A long clip is surveyed only round one. */
@@ -244,8 +263,9 @@ class Studio {
     this.regions.replaceChildren(...names.map((name) => element("option", {}, name)));
     this.regions.selectedIndex = chosen;
     const share = (at) => `${clamp((100 * at) / (this.timeline.count - 1), 0, 100)}%`;
-    const marks = region.keyframes.map(({ frame }) => {
-      const mark = button("◆", `Keyframe in frame ${frame}`, () => this.timeline.seek(frame));
+    const marks = [...region.keyframes, ...(region.prompts ?? [])].map(({ frame, centre }) => {
+      const title = `${centre ? "Keyframe" : "Click"} in frame ${frame}`;
+      const mark = button(centre ? "◆" : "●", title, () => this.timeline.seek(frame));
       mark.style.left = share(frame);
       return mark;
     });

@@ -30,17 +30,37 @@ function makeTools(editor, stage, brushRadius) {
     overlay: (pane) => stage.hover && pane.trace(circle(stage.hover, brushRadius())),
   });
 
-  const box = (start, pane) => (end) => {
+  /** `placing` is that of the region, unless the box is for the tracker and belongs to one frame. */
+  const box = (start, pane, placing = editor.placing) => (end) => {
     if (angle(start, end) < 2 * onePixel(pane)) return null;
     const centre = unit(mix(start, 1, end, 1));
     const upright = axes(...lonlat(centre));
     const at = axes(...lonlat(centre), pane.isView ? bearing(upright, stage.camera[0]) : 0);
     const [x, y, z] = into(at, end);
-    const [width, height] = [x, y].map((half) => ownSize((2 * Math.atan2(Math.abs(half), z)) / RAD, 170));
-    const right = editor.placing.back(outOf(at, polar(1, 0)));
-    const turn = tidy(bearing(axes(...own(centre)), right));
-    return { kind: "box", centre: own(centre), width, height, turn, erase: false };
+    const side = (half) => tidy(clamp((2 * Math.atan2(Math.abs(half), z)) / RAD / placing.scale, 0.05, 170));
+    const middle = place(placing.back(centre));
+    const turn = tidy(bearing(axes(...middle), placing.back(outOf(at, polar(1, 0)))));
+    return { kind: "box", centre: middle, width: side(x), height: side(y), turn, erase: false };
   };
+
+  let boxed = null;
+  const pointer = (erase, hint) => ({
+    hint,
+    down: (start, pane) => ({
+      move: (v) => (boxed = erase ? null : box(start, pane, placingAt({ keyframes: [] }))(v)),
+      up() {
+        editor.addPrompt(boxed ? { box: boxed, erase } : { point: place(start), erase });
+        boxed = null;
+      },
+    }),
+    overlay(pane) {
+      const prompts = (editor.region.prompts ?? []).filter(({ frame }) => frame === editor.frame);
+      for (const { box, point, erase } of boxed ? [...prompts, { box: boxed }] : prompts) {
+        const line = box ? [...directionsOf(box), directionsOf(box)[0]] : circle(direction(point), 3 * onePixel(pane));
+        pane.trace(line, erase ? "#ff453a" : "#30d158");
+      }
+    },
+  });
 
   let corners = [];
   const polygon = {
@@ -106,5 +126,7 @@ function makeTools(editor, stage, brushRadius) {
     Box: { hint: "Drag from corner to corner.", down: (start, pane) => drawing(box(start, pane)) },
     Polygon: polygon,
     Move: move,
+    Object: pointer(false, "Click an object or box it, and it is followed. Its shadow, or another, needs a New region."),
+    "Not it": pointer(true, "Click what the followed object should leave out, in any frame."),
   };
 }

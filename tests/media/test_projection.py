@@ -1,0 +1,91 @@
+"""Telling what an untagged file shows, and stereo."""
+
+import cv2
+import numpy as np
+import pytest
+from helpers import FOOTAGE, needs_footage, panorama, save_frames, save_video
+
+import daovi_lab as dl
+from daovi_lab import media, scenes, sphere
+from daovi_lab.media.projection import guess
+
+QUICK = {"nadir": 20, "method": "telea"}
+
+
+def resized(frame, width, height):
+    return cv2.resize(frame, (width, height), interpolation=cv2.INTER_AREA)
+
+
+def kinds(name):
+    image = panorama(512, name)
+    mono = media.to_frames(image)
+    other = np.roll(mono, 1, 1)
+    front, y, x = mono[:, 128:384], *np.mgrid[-1:1:256j, -1:1:256j]
+    fisheyes = [eye * (np.hypot(x, y) < 1)[..., None] for eye in (front, np.roll(mono, 256, 1)[:, 128:384])]
+    return {
+        "mono": [mono, resized(mono, 480, 270), resized(mono, 302, 151)],
+        "top-bottom": [np.vstack([mono, other])],
+        "side-by-side": [np.hstack([mono, other])],
+        "fisheyes": [np.hstack(fisheyes)],
+        "flat video": [media.to_frames(sphere.to_perspective(image, (180, 320), 80, 30))],
+        "part of a sphere": [mono[64:192]],
+    }
+
+
+@pytest.mark.parametrize("kind", ["mono", "top-bottom", "side-by-side", "fisheyes", "flat video", "part of a sphere"])
+def test_each_kind_of_picture_is_told(tmp_path, kind):
+    right = []
+    for name in scenes.PANORAMAS:
+        for index, frame in enumerate(kinds(name)[kind]):
+            cv2.imwrite(str(path := tmp_path / f"{name}{index}.png"), frame)
+            layout, fault = guess(media.open_any(path))
+            right.append(layout == kind or kind in (fault or ""))
+    assert np.mean(right) >= (1 if kind in ("mono", "top-bottom", "side-by-side") else 0.6)
+
+
+def test_a_wrong_guess_can_be_overridden_and_a_folder_of_frames_is_never_doubted(tmp_path):
+    (frame,) = kinds("forest")["fisheyes"]
+    source = save_video([frame], tmp_path / "raw.mp4")
+    with pytest.raises(dl.InputError, match=r"unstitched.*--projection"):
+        dl.inpaint(source, **QUICK)
+    assert dl.inpaint(source, projection="mono", **QUICK).report.frames == 1
+    assert dl.inpaint(save_frames([frame], tmp_path / "frames"), **QUICK).report.frames == 1
+
+
+def test_no_guess_looks_under_the_mask(tmp_path):
+    (frame,) = kinds("forest")["fisheyes"]
+    corners = frame.max(-1) == 0
+    cv2.imwrite(str(tmp_path / "in.png"), frame)
+    assert dl.inpaint(tmp_path / "in.png", corners, grow=0, method="telea").report.frames == 1
+
+
+@pytest.mark.parametrize(("layout", "axis"), [("top-bottom", 0), ("side-by-side", 1)])
+def test_both_eyes_are_filled_alike_and_the_output_is_tagged(tmp_path, layout, axis):
+    eye, cap = media.to_frames(panorama(256)), sphere.cap((128, 256), 25).numpy()
+    packed = np.stack([np.concatenate([eye, np.roll(eye, 1, 1)], axis)] * 2)
+    result = dl.inpaint(packed, nadir=25)
+    assert (result.holes == np.concatenate([cap, cap], axis)).all()
+    left, right = (half[cap].astype(int) for half in np.split(result.after[1], 2, axis))
+    assert np.abs(left - right).mean() < 0.3 * np.abs(left - eye[cap]).mean()
+    result.save(tmp_path / "out.mp4")
+    assert media.open_any(tmp_path / "out.mp4").layout == layout
+    assert dl.Viewer(result).layers["after"][0].shape == eye.shape
+
+    one_side = np.concatenate([cap, np.zeros_like(cap)], axis)
+    assert (dl.inpaint(packed, one_side, grow=0, method="telea").holes == one_side).all()
+    assert (dl.inpaint(packed, cap, grow=0, method="telea").holes == result.holes).all()
+
+
+@needs_footage
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("dual_fisheye_raw_hevc.mp4", "unstitched: export it as equirectangular"),
+        ("flat_10bit_bt2020.mp4", "flat video"),
+        ("flat_rotated.mp4", "270×480"),
+        ("stereo_tb_mesh_sv3d_not_full_sphere.mp4", "mesh"),
+    ],
+)
+def test_real_files_that_are_no_sphere_get_the_cause(name, message):
+    with pytest.raises(dl.InputError, match=message):
+        dl.inpaint(FOOTAGE / "odd" / name, **QUICK)
