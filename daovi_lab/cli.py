@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from .errors import InputError
+from .process import tune_for_video
 
 app = typer.Typer(
     help="Remove things from 360° video.",
@@ -58,16 +59,21 @@ def inpaint(
     adapt: Annotated[float | None, _setting("SECONDS", "First fine-tune the network on the clip itself.")] = None,
     epsilon: Annotated[float | None, _setting("DEGREES", "The geodesic test's threshold. Default: 0.4°.")] = None,
     consistency: Annotated[str | None, _setting("NAME", "The test in gfcip: geodesic (default) or euclidean.")] = None,
+    working_width: Annotated[
+        int | None, _setting("PIXELS", "To find motion at. 512 is slower on 4K, and truer.")
+    ] = None,
     device: Annotated[str | None, _setting("NAME", "A torch device. Default: cpu.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Remove what a mask or a nadir cap covers, and fill the hole."""
+    tune_for_video()
     from .jobs import inpaint_file, inpaint_folder
     from .media import clips_in
 
     given = {"nadir": nadir, "grow": grow, "method": method, "checkpoint": checkpoint, "flow": flow, "depth": depth}
     given |= {"adapt": adapt, "epsilon": epsilon, "consistency": consistency, "device": device}
     given |= {"bridge": bridge, "fill": fill, "plate": plate, "logo": logo, "projection": projection}
+    given |= {"working_width": working_width}
     given |= {"start": start, "end": end, "codec": codec, "lossless": lossless, "overwrite": overwrite}
     options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     options["progress"] = sys.stderr.isatty()

@@ -79,6 +79,7 @@ class Settings(Checked):
     adapt: float = Field(0, ge=0, le=86_400)
     epsilon: float = Field(PAPER_EPSILON, gt=0, le=180)
     consistency: Consistency = "geodesic"
+    working_width: int | None = Field(None, ge=128, le=2048)
     device: str = "cpu"
 
     @model_validator(mode="after")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import cv2
@@ -17,7 +18,25 @@ FAINTEST = 0.3 / 255
 STRONGEST = 16 / 255  # a larger change is not grain
 
 
-def grain_between(band: Band, other: Band, cells: Hole, seed: int) -> Noise | None:
+@dataclass(frozen=True)
+class Grain:
+    kernel: NDArray[Any]  # (K, 1), which sets its size
+    mix: NDArray[Any]  # (3, 3), which sets its strength and colour
+
+    def seeded(self, seed: int) -> Noise:
+        random = np.random.default_rng(seed)
+
+        def noise(size: Size) -> NDArray[Any]:
+            white = np.frombuffer(random.bytes(3 * math.prod(size)), np.uint8).reshape(*size, 3)
+            blurred = cv2.sepFilter2D(
+                white, cv2.CV_32F, self.kernel, self.kernel, delta=-127.5 * self.kernel.sum() ** 2
+            )
+            return cv2.transform(blurred, self.mix * math.sqrt(12) / 256)
+
+        return noise
+
+
+def grain_between(band: Band, other: Band, cells: Hole) -> Grain | None:
     """Noise like that by which two frames of a still camera differ in `cells` (h, w): in strength, colour and size."""
     (height, width), (row, column) = band.size, np.nonzero(cells)
     row, column = (2 * row + 1) * height // (2 * len(cells)), (2 * column + 1) * width // (2 * cells.shape[1])
@@ -34,25 +53,14 @@ def grain_between(band: Band, other: Band, cells: Hole, seed: int) -> Noise | No
     variances, axes = np.linalg.eigh(np.cov(change.reshape(-1, 3).T) / 2)
     above, below = change.mean(-1)
     likeness = float(np.clip((above * below).mean() / max(np.square(above).mean(), 1e-9), 0.01, 0.9))
-    kernel = cv2.getGaussianKernel(9, 0.5 / math.sqrt(-math.log(likeness)))
-    kernel, mix, random = (
-        kernel / np.linalg.norm(kernel),
-        axes * np.sqrt(variances.clip(0)),
-        np.random.default_rng(seed),
-    )
-
-    def noise(size: Size) -> NDArray[Any]:
-        white = random.random((*size, 3), np.float32) - 0.5
-        return cv2.transform(cv2.sepFilter2D(white, -1, kernel, kernel), mix * math.sqrt(12))
-
-    return noise
+    kernel = cv2.getGaussianKernel(5, 0.5 / math.sqrt(-math.log(likeness)))
+    return Grain(kernel / np.linalg.norm(kernel), axes * np.sqrt(variances.clip(0)))
 
 
 def without_grain(band: Band, others: Sequence[Band]) -> Band:
     """The mean of frames with the same rows, where they differ by no more than grain."""
-    own = band.pixels.astype(np.float32)
-    total = np.zeros_like(own)
+    mean = band.pixels.astype(np.float32)
     for other in others:
-        change = other.pixels - own
-        total += change * (abs(change) < 2 * STRONGEST * band.peak)
-    return Band((own + total / (len(others) + 1)).round().astype(band.pixels.dtype), band.top, band.height)
+        alike = cv2.absdiff(other.pixels, band.pixels) < 2 * STRONGEST * band.peak
+        cv2.accumulate(np.where(alike, other.pixels, band.pixels), mean)
+    return Band((mean / (len(others) + 1) + 0.5).astype(band.pixels.dtype), band.top, band.height)

@@ -18,8 +18,9 @@ from .sizes import MARGIN, Band
 MAX_GAPS = 8  # the largest get texture
 WIDEST = 70.0  # degrees from a gap's centre; a larger gap is done in parts
 CONTEXT = 2.0  # how far round a gap to look, over its radius
-OVERSAMPLING = 1.2  # of a view, which is resampled twice
+OVERSAMPLING = 1.2  # of a small view, because it is resampled twice
 LAYERED = 3.0  # at the horizon a scene changes this much faster upwards than sideways
+SHARPENING = 0.3  # gives back what those resamplings take
 MAX_SIDE = 2400  # pixels of a view
 LEAST_CONTEXT = 14  # rows of the working size round a gap
 _PARTS = 4  # of a large gap, at most
@@ -69,7 +70,8 @@ def _view_round(part: Hole, size: sphere.Size) -> tuple[sphere.Wide, Tensor]:
     rays = sphere.pixel_directions(_size(part))[torch.from_numpy(part)]
     radius = math.degrees(sphere.geodesic_distance(rays, centre).max()) + row
     reach = min(radius + min(max(CONTEXT * radius, LEAST_CONTEXT * row), MARGIN), 130)
-    side = min(OVERSAMPLING * size[0] / math.pi / sphere.Wide(1, reach).focal_length, MAX_SIDE)
+    native = size[0] / math.pi / sphere.Wide(1, reach).focal_length
+    side = min(OVERSAMPLING * native, max(native, MAX_SIDE / 2), MAX_SIDE)
     axes = sphere.rotation_matrix(*sphere.direction_to_lonlat(centre).rad2deg().round().tolist())
     return sphere.Wide(math.ceil(side), reach), axes
 
@@ -85,7 +87,7 @@ def _fill(band: Band, part: Hole, gaps: Hole, guide: Band) -> None:
         found = cv2.remap(hole.view(np.uint8), small_x, small_y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
         return cv2.dilate(found, np.ones((5, 5), np.uint8)) > 0  # interpolation reads this far
 
-    image = band.read(x, y, cv2.INTER_LANCZOS4).astype(np.float32) / band.peak
+    image = band.read(x, y).astype(np.float32) / band.peak
     usable = ~seen_in_view(gaps) & (y >= band.rows.start - 1) & (y <= band.rows.stop)
     image = quilt(
         image,
@@ -95,6 +97,7 @@ def _fill(band: Band, part: Hole, gaps: Hole, guide: Band) -> None:
         1 + LAYERED * (1 - float(axes[1, 2]) ** 2),
     )
 
+    image = cv2.addWeighted(image, 1 + SHARPENING, cv2.GaussianBlur(image, (0, 0), 1), -SHARPENING, 0)
     where = masks.fit(part, band.size)[band.rows.start : band.rows.stop]
     used = np.flatnonzero(where.any(1))
     for top in range(used[0], used[-1] + 1, 64) if len(used) else ():
@@ -102,5 +105,5 @@ def _fill(band: Band, part: Hole, gaps: Hole, guide: Band) -> None:
         pixels = sphere.pixel_grid((rows.stop - top, band.size[1])) + torch.tensor([0, band.top + top])
         directions = sphere.turn(sphere.pixel_to_direction(pixels, band.size), axes.mT)
         x, y = camera.project(directions).movedim(-1, 0).contiguous().numpy()
-        colours = cv2.remap(image, x, y, cv2.INTER_LANCZOS4, borderMode=cv2.BORDER_REPLICATE)
+        colours = cv2.remap(image, x, y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
         np.copyto(band.pixels[rows, :, :3], (colours.clip(0, 1) * band.peak).round(), "unsafe", where[rows, :, None])

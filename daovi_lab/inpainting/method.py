@@ -18,7 +18,7 @@ from .propagate import DRIFT_PASSES
 from .sizes import working_size
 from .windows import LARGE
 
-DRAFT_WIDTH = 256
+DRAFT_WIDTH, HURRIED_WIDTH = 256, 320
 
 
 @dataclass(frozen=True)
@@ -29,29 +29,33 @@ class Method:
     network: nets.Inpainter | None
     depth: DepthSource | None  # None: from motion, if the network reads depth at all
     draft: bool = False  # for a quick look: a smaller working size, and no correction of drift
+    hurried: bool = False  # for large frames: likewise but less so, and only the parts of the network that pay
     measure: Callable[[Tensor, Tensor, FlowEstimator], tuple[Measured, Measured]] = measure  # or one that remembers
 
     @classmethod
     def load(cls, settings: Settings, footage: Footage | None = None, modify: Modify | None = None) -> "Method":
-        """Only a folder of depth maps needs the `footage`, and only a modified network `modify`."""
+        """The `footage` matters if it is large, or for a folder of depth maps. A modified network needs `modify`."""
         device, estimator = usable_device(settings.device), find_estimator(settings.flow)
+        hurried = footage is not None and footage.eyes[0].size[1] > LARGE and not settings.working_width
         if settings.method not in NETWORKS:
-            return cls(settings, device, estimator, None, None)
-        network = nets.load_inpainter(settings.checkpoint or nets.SHIPPED, modify).to(device)
+            return cls(settings, device, estimator, None, None, hurried=hurried)
+        as_shipped = not (settings.checkpoint or settings.adapt) and settings.depth == "motion"
+        switches = {"odafp": False, "transformer": False} if hurried and as_shipped else {}
+        network = nets.load_inpainter(settings.checkpoint or nets.SHIPPED, modify, **switches).to(device)
         if "method" in settings.model_fields_set and network.design.network != settings.method:
             raise InputError(f"{settings.checkpoint} holds {network.design.network}, not {settings.method}")
         if settings.depth not in ("motion", "none") and not network.design.reads_depth:
             raise InputError(f"the network in {settings.checkpoint} takes no depth")
-        return cls(settings, device, estimator, network, find_depth(settings.depth, footage))
+        return cls(settings, device, estimator, network, find_depth(settings.depth, footage), hurried=hurried)
 
     def working_size(self, size: Size) -> Size:
-        """`gfcip` has no sources to take fine detail from, so it works larger. Large frames trade some for speed."""
-        widest = 1024 if self.settings.method == "gfcip" else 512 if size[1] <= LARGE else 384
-        return working_size(size, DRAFT_WIDTH if self.draft else widest)
+        """`gfcip` has no sources to take fine detail from, so it works larger."""
+        usual = 1024 if self.settings.method == "gfcip" else HURRIED_WIDTH if self.hurried else 512
+        return working_size(size, DRAFT_WIDTH if self.draft else self.settings.working_width or usual)
 
     @property
     def drift_passes(self) -> int:
-        return 0 if self.draft else DRIFT_PASSES
+        return 0 if self.draft else 1 if self.hurried else DRIFT_PASSES
 
     @property
     def textures(self) -> bool:

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import media, sphere
-from ..media import Edit
+from ..media import Edit, Frame
 from ..sphere import Size, size_of
 from .shot import Sources
 from .sizes import Band, Outline
+from .slots import Slot
 
 STRIP = 14  # rows of the working size that are enlarged at a time
 OVERSAMPLING = 1.2  # towards a pole, columns are thinned out until they are this much denser than at the equator
@@ -36,26 +37,41 @@ class Layer:
     grain: Noise | None = None
 
 
-def paste(band: Band, outline: Outline, finished: Tensor, layers: Sequence[Layer] = ()) -> Edit:
+def paste(slot: Slot, finished: Tensor, layers: Sequence[Layer] = ()) -> Edit:
     """The hole of a frame, taken from `finished` (3, h, w) and, where the frame is larger, from the `layers`."""
-    pixels, finished, top = band.part(outline.rows).copy(), finished.cpu(), outline.rows.start
-    if size_of(finished) == band.size:
+    pixels, finished, outline, top = slot.canvas(), finished.cpu(), slot.outline, slot.outline.rows.start
+    if size_of(finished) == outline.size:
         pixels[..., :3] = media.to_frames(finished[:, top : outline.rows.stop], pixels.dtype)
         return Edit(top, pixels, outline.where)
-    smooth = _padded(finished, band.peak)
-    details = [_Detail(layer, finished, band) for layer in layers if (layer.weight.abs() > _FAINT).any()]
+    smooth = _padded(finished, pixels.dtype)
+    useful = (layer for layer in layers if (layer.weight.abs() > _FAINT).any())
+    details = [_Detail(layer, finished, outline.size, pixels.dtype) for layer in useful]
     for down, across in _blocks(outline):
         colours = _enlarged(smooth, down, across)
         for detail in details:
             detail.add_to(colours, down, across)
-        if len(across.cells) != len(across.pixels):
-            colours = cv2.resize(colours, (len(across.pixels), len(down.pixels)), interpolation=cv2.INTER_CUBIC)
-        rows = slice(down.pixels.start - top, down.pixels.stop - top)
-        depth = cv2.CV_8U if band.peak == 255 else cv2.CV_16U
-        pixels[rows, across.pixels.start : across.pixels.stop, :3] = cv2.addWeighted(
-            colours, 1, colours, 0, 0, None, depth
-        )
+        _put(pixels, top, colours, down, across)
     return Edit(top, pixels, outline.where)
+
+
+def relight(slot: Slot, key: Band, change: Tensor, grain: Noise | None) -> Edit:
+    """`paste` for a hole that is all read from one frame, in place: that frame plus a smooth `change` (3, h, w)."""
+    pixels, top = slot.canvas(), slot.outline.rows.start
+    smooth = _padded(change.cpu(), pixels.dtype)
+    for down, across in _blocks(slot.outline):
+        colours = _enlarged(smooth, down, across)
+        colours = colours + grain(colours.shape[:2]) if grain else colours
+        _put(pixels, top, colours, down, across, key.part(down.pixels)[:, across.pixels.start : across.pixels.stop, :3])
+    return Edit(top, pixels, slot.outline.where)
+
+
+def _put(pixels: Frame, top: int, colours: Any, down: "_Axis", across: "_Axis", base: Frame | None = None) -> None:
+    """Write a block's `colours`, plus `base`, into the rows that begin at `top`."""
+    if len(across.cells) != len(across.pixels):
+        colours = cv2.resize(colours, (len(across.pixels), len(down.pixels)), interpolation=cv2.INTER_CUBIC)
+    depth = cv2.CV_8U if pixels.dtype == np.uint8 else cv2.CV_16U
+    block = pixels[down.pixels.start - top : down.pixels.stop - top, across.pixels.start : across.pixels.stop]
+    block[..., :3] = cv2.add(colours, np.zeros(colours.shape, pixels.dtype) if base is None else base, dtype=depth)
 
 
 class _Axis:
@@ -88,8 +104,8 @@ def _blocks(outline: Outline) -> Iterator[tuple[_Axis, _Axis]]:
             yield _Axis(strip, len(strip), rows / height), _Axis(across, min(samples, len(across)), columns / width)
 
 
-def _padded(image: Tensor, peak: int) -> Floats:
-    return (sphere.pad(image, 1) * peak).permute(1, 2, 0).contiguous().numpy()
+def _padded(image: Tensor, dtype: Any) -> Floats:
+    return (sphere.pad(image, 1) * np.iinfo(dtype).max).permute(1, 2, 0).contiguous().numpy()
 
 
 def _enlarged(padded: Floats, down: _Axis, across: _Axis) -> Any:
@@ -101,14 +117,14 @@ def _enlarged(padded: Floats, down: _Axis, across: _Axis) -> Any:
 class _Detail:
     """The fine detail that one layer can give. Within a cell, the way to its source is taken to be affine."""
 
-    def __init__(self, layer: Layer, finished: Tensor, band: Band) -> None:
-        sources, self.layer, self.dtype = layer.sources, layer, band.pixels.dtype
+    def __init__(self, layer: Layer, finished: Tensor, size: Size, dtype: Any) -> None:
+        sources, self.layer, self.dtype = layer.sources, layer, dtype
         found = (sources.frames_away != 0).cpu()
         cells = sources.pixels.cpu()[found]
         coarse = finished.flatten(1).index_copy(1, cells, sources.colours.cpu()[:, found]).view_as(finished)
-        self.coarse, self.away = _padded(coarse, band.peak), sources.frames_away.cpu()[found].numpy()
-        centre, *edges = sphere.direction_to_pixel(sources.directions.cpu()[:, found], band.size)
-        steps, width = torch.stack(edges) - centre, band.size[1]
+        self.coarse, self.away = _padded(coarse, dtype), sources.frames_away.cpu()[found].numpy()
+        centre, *edges = sphere.direction_to_pixel(sources.directions.cpu()[:, found], size)
+        steps, width = torch.stack(edges) - centre, size[1]
         steps[..., 0] = (steps[..., 0] + width / 2) % width - width / 2
         self.centre, self.east, self.south = (part.numpy() for part in (centre, *(2 * steps)))
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise, takewhile
+from typing import Any
 
 import cv2
 import numpy as np
@@ -22,7 +23,7 @@ from .method import Method
 from .network import Staged
 from .propagate import propagate
 from .shot import Patch, Shot
-from .sizes import rows_round
+from .sizes import Band, blank, rows_round
 from .slots import Frames, Slot, read_slots
 from .stillness import stands_still
 from .texture import Aids, Draft, Texture, plain
@@ -81,9 +82,10 @@ def _one_by_one(slots: Iterator[Slot], method: Method, progress: Progress) -> It
 
 def _telea(slot: Slot) -> Edit:
     """The plain baseline: OpenCV's inpainting of each frame alone, as if it were flat."""
-    band, outline = slot.band, slot.outline
-    hole = outline.within(band.rows).view(np.uint8)
-    filled = cv2.inpaint(media.to_eight_bits(band.pixels[..., :3]), hole, 3, cv2.INPAINT_TELEA)
+    assert slot.stored
+    hole, outline = slot.outline.within(slot.rows), slot.outline
+    band = Band(blank(slot.stored(), hole), slot.rows.start, outline.size[0])
+    filled = cv2.inpaint(media.to_eight_bits(band.pixels[..., :3]), hole.view(np.uint8), 3, cv2.INPAINT_TELEA)
     band.pixels[..., :3] = filled * band.pixels.dtype.type(band.peak // 255)
     return Edit(outline.rows.start, band.part(outline.rows), outline.where)
 
@@ -103,7 +105,7 @@ class _Propagator:
         first, self.only = next(slots), only
         self.size, (height, width) = first.size, first.outline.size
         self.enlarged = self.size != (height, width)
-        row_bytes = first.band.pixels[0].nbytes if first.kept else 3 * width
+        row_bytes = width * (3 if first.blanked is None else first.blanked[0, 0].nbytes)
         stored = len(rows_round(first.outline)) * row_bytes if self.aids.steady else height * (row_bytes + width // 2)
         self.plan = Plan.for_frames(self.aids.eyes * (stored + WORKING_BYTES * math.prod(self.size)), width)
         slots = chain([first], slots)
@@ -116,7 +118,7 @@ class _Propagator:
                 yield from self._window(window, due)
 
     def _window(self, window: list[Slot], due: range) -> Iterator[Finished]:
-        parallel_map(lambda slot: slot.prepared(self.method.device), (slot for slot in window if slot.kept))
+        parallel_map(lambda slot: slot.prepared(self.method.device), (slot for slot in window if slot.rows))
         if self.method.textures and stands_still(window):
             yield from self._pasted(window, due, self._still(list(window), due))
             self.fill = SteadyFill()
@@ -147,6 +149,8 @@ class _Propagator:
         while batch := list(islice(drafts, MAX_WORKERS)):
             for finished, t in zip(parallel_map(_pasted, batch), times, strict=False):
                 self.progress(0.5 if slots[t].link else 1)
+                if (past := t - self.plan.reach - 1) >= 0:  # the next window starts later than that
+                    slots[past].release()
                 yield finished
 
     def _still(self, slots: list[Slot], targets: range) -> Iterator[Draft | None]:
@@ -178,12 +182,11 @@ class _Propagator:
         """The patch and the finished frame (3, h, w) of each of the `targets`, and the shot's motion."""
         (frames, holes), pairs = _stacked(slots), [slot.link for slot in slots[:-1] if slot.link]
         network, epsilon, reach = self.method.network, self.method.epsilon, self.plan.reach
+        options: dict[str, Any] = {"corners": self.enlarged, "passes": self.method.drift_passes}
         if network and (pairs or not network.design.blends):
             depths = [slot.depth for slot in slots if slot.depth is not None]
             depth = torch.stack(depths) if depths else None
-            staged = Staged(
-                network, frames, holes, pairs, targets, depth, epsilon, reach, self.fill, corners=self.enlarged
-            )
+            staged = Staged(network, frames, holes, pairs, targets, depth, epsilon, reach, self.fill, **options)
             return staged.run(), staged.shot.motion
         if not pairs:
             patch = Patch(frames[0], (~holes[0]).float())
@@ -194,8 +197,7 @@ class _Propagator:
             result = gfcip(frames, holes, motion, epsilon, self.method.settings.consistency)
             patches = [Patch(result.frames[t], (~result.unfilled[t]).float()) for t in targets]
         else:
-            shot, passes = Shot(frames, holes, motion), self.method.drift_passes
-            patches = propagate(shot, targets, reach, epsilon, corners=self.enlarged, passes=passes)
+            patches = propagate(Shot(frames, holes, motion), targets, reach, epsilon, **options)
         return zip(patches, self.fill.finish_each(patches, targets, motion), strict=True), motion
 
 

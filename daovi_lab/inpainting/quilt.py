@@ -19,11 +19,13 @@ SEARCH_SIDE = 240  # pixels of the reduced copy, at most
 PIECE = 0.55  # a piece's side, over the gap's depth
 SMALLEST_PIECE = 9  # pixels of the reduced copy
 LEVELLING = 0.6  # the share of a difference in mean colour that is forgiven, since a piece is levelled anyway
-GUIDANCE = 0.2  # the weight of the guide in the gap, beside that of a real pixel
-ROUGHNESS = 30.0  # the weight of the expected strength of fine detail, without which smooth pieces would win
+GUIDANCE = 0.35  # the weight of the guide in the gap, beside that of a real pixel
+ROUGHNESS = 3.0  # the penalty on more or less fine detail than expected, without which smooth pieces would win
 REUSE = 0.15  # how much worse a piece counts for each time that its pixels have been used
 FAR = 8.0  # likewise, for coming from the other side of the picture
 LIKE_COLOUR = 0.05
+MOST_LEVELLING = 0.06
+_FLAT = 0.002  # fine detail that is as good as none
 
 
 def quilt(image: Floats, gap: Hole, usable: Hole, guide: Floats, steep: float = 1.0) -> Floats:
@@ -115,7 +117,8 @@ class _Canvas:
         error = sums[0] - LEVELLING * (sums[1:] ** 2).sum(0) + (wanted**2 * weight).sum() - LEVELLING * means @ means
         error = np.roll(error, (self.half, self.half), (0, 1))[: len(self.trust), : self.trust.shape[1]]
 
-        error = error.clip(1e-6) + ROUGHNESS * np.square(self.offered - self._roughness(place))
+        unlike = np.log((self.offered + _FLAT) / (self._roughness(place) + _FLAT))
+        error = error.clip(1e-6) * (1 + ROUGHNESS * unlike**2)
         down, across = (
             np.square((np.arange(n, dtype=np.float32) - at) / n) for n, at in zip(error.shape, place, strict=True)
         )
@@ -127,7 +130,7 @@ class _Canvas:
         """The strength of fine detail to expect: that of real pixels nearby which have the guide's colour."""
         rows, columns, colours, fine = self.samples
         unlike = np.square(colours - self.expected[place]).sum(1) + LIKE_COLOUR**2
-        weight = 1 / (((rows - place[0]) ** 2 * self.steep + (columns - place[1]) ** 2 + self.half**2) * unlike) ** 2
+        weight = 1 / ((rows - place[0]) ** 2 * self.steep + (columns - place[1]) ** 2 + self.half**2) ** 2 / unlike
         return float(fine @ weight / weight.sum())
 
     def lay(self, place: tuple[int, int], piece: tuple[int, int]) -> None:
@@ -139,7 +142,11 @@ class _Canvas:
         level = cv2.GaussianBlur((there - new) * weight[..., None], (0, 0), 1 + scale / 2)
         level /= np.maximum(near, 1e-6)[..., None]
         taken = _cut(abs(there - new).sum(-1), is_open | ~present, self.gap[window])
-        new = new + spread(level, weight * ~taken) if (present & ~taken).any() else new
+        if (kept := present & ~taken).any():
+            # A large step is an edge that does not run on, and not a change of light. It must not tint the whole piece.
+            slight = level.clip(-MOST_LEVELLING, MOST_LEVELLING)
+            reach = np.exp(-cv2.distanceTransform((~kept).view(np.uint8), cv2.DIST_L2, 3) / (2 * scale))[..., None]
+            new = new + (1 - reach) * spread(slight, weight * kept) + reach * spread(level, weight * kept)
         share = np.maximum(cv2.GaussianBlur(taken.astype(np.float32), (3, 3), 0), is_open) * self.gap[window]
         there += share[..., None] * (new - there)
         present |= is_open

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import masks, media, sphere
 from ..media import Frame
-from .sizes import Band, cut_out, smoothed
+from .sizes import Band, painted_over, shrunk, smoothed
 from .slots import Frames, outlined
 from .stillness import SAME_VIEW, STILL, details, in_view, mismatch, nearness
 
@@ -36,15 +36,15 @@ def recall(band: Band, image: Tensor, hole: Tensor, gap: Tensor, later: Frames) 
         if outline is not last:
             last, hidden = outline, torch.from_numpy(outline.small).to(gap.device)
             clear, shown = in_view(hole, hidden), gap & (in_view(hidden) > 0)
-        other = media.to_tensor(cut_out(picture, outline, range(0))[0]).to(gap.device)
+        other = media.to_tensor(small := shrunk(picture, outline)).to(gap.device)
         if mismatch(own, theirs := details(other), clear) > SAME_VIEW:
             return
         part = shown & gap
         if part.sum() < WORTH_TAKING * gap.sum() or mismatch(own, theirs, nearness(part) * (clear > 0)) > 4 * STILL:
             continue
-        small, donor = cut_out(picture, outline, band.rows)
-        gain = gain_to(image, smoothed(small, outline, gap.device)[0], (clear > 0).float())
-        copy_cells(band, donor, part, gain)
+        other = smoothed(small, outline, gap.device)[0]
+        donor = painted_over(picture.rows(band.top, band.rows.stop), band.rows, outline, other)
+        copy_cells(band, donor, part, gain_to(image, other, (clear > 0).float()))
         yield part
         if not (gap := gap & ~part).any():
             return

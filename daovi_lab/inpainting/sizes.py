@@ -104,22 +104,17 @@ class Band:
 
 
 def blank(frame: Frame, hole: Hole) -> Frame:
-    """A copy of a frame, or of some rows, with an opaque black hole. All that a method sees passes through here."""
+    """A copy of a frame with an opaque black hole. What a method sees passes through here, or `painted_over`."""
     blanked = cv2.copyTo(frame, (~hole).view(np.uint8), np.zeros_like(frame, order="C"))
     if frame.shape[2] == 4:
         blanked[hole, 3] = np.iinfo(frame.dtype).max
     return blanked
 
 
-def cut_out(picture: Picture, outline: Outline, rows: range) -> tuple[Frame, Band]:
-    """A frame at the working size, and its `rows` at full size. Both are blanked."""
+def shrunk(picture: Picture, outline: Outline) -> Frame:
+    """A frame at the working size, blanked."""
     size = (outline.small.shape[0], outline.small.shape[1])
-    if size == picture.size:
-        small = blank(media.whole(picture), outline.small)
-        return small, Band(small, 0, size[0])
-    small = blank(picture.small(size), outline.small)
-    band = blank(picture.rows(rows.start, rows.stop), outline.within(rows)) if rows else small[:0]
-    return small, Band(band, rows.start, picture.size[0])
+    return blank(media.whole(picture) if size == picture.size else picture.small(size), outline.small)
 
 
 def smoothed(small: Frame, outline: Outline, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -128,11 +123,12 @@ def smoothed(small: Frame, outline: Outline, device: torch.device) -> tuple[Tens
     return sphere.fill_smoothly(image, ~hole[None]) if outline else image, hole
 
 
-def smooth_band(band: Band, outline: Outline, image: Tensor) -> None:
-    """Give a band the fill of its `smoothed` frame, for the same reason."""
-    if not outline or outline.small.shape == band.size:
-        return
-    rough, (height, width), rows = media.to_frames(image, band.pixels.dtype), band.size, outline.rows
-    rough = cv2.cvtColor(rough, cv2.COLOR_RGB2RGBA) if band.pixels.shape[2] == 4 else rough
-    cells = np.arange(rows.start, rows.stop) * len(rough) // height
-    media.copy_where(band.part(rows), cv2.resize(rough[cells], (width, len(rows))), outline.where)
+def painted_over(stored: Frame, rows: range, outline: Outline, image: Tensor) -> Band:
+    """A copy of a frame's `rows`, with the fill of its `smoothed` image in place of all that its hole hides."""
+    band, (height, width) = Band(np.array(stored, order="C"), rows.start, outline.size[0]), outline.size
+    if hidden := range(max(rows.start, outline.rows.start), min(rows.stop, outline.rows.stop)):
+        cells = np.arange(hidden.start, hidden.stop) * image.shape[1] // height
+        rough = media.to_frames(image[:, cells], stored.dtype)
+        rough = cv2.cvtColor(rough, cv2.COLOR_RGB2RGBA) if stored.shape[2] == 4 else rough
+        media.copy_where(band.part(hidden), cv2.resize(rough, (width, len(hidden))), outline.within(hidden))
+    return band

@@ -1,9 +1,11 @@
 """Read a stream of frames into what the pipeline holds of each."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, pairwise
+from threading import Lock
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +13,7 @@ from ..media import Frame, Hole, Picture, Pixels
 from ..motion import Measured
 from ..sphere import Size
 from ..threads import while_wanted
-from .sizes import Band, Outline, cut_out, rows_round, smooth_band, smoothed
+from .sizes import Band, Outline, painted_over, rows_round, shrunk, smoothed
 
 CUT_LIKENESS = 0.5  # real clips score above 0.9 within a shot, and about 0.2 across a cut
 
@@ -24,15 +26,34 @@ class Slot:
 
     index: int
     outline: Outline
-    kept: tuple[Frame, Band] | None  # None unless this frame or one beside it has a hole
+    rows: range  # those round its hole and its neighbours'; none if they have no hole
+    blanked: Frame | None = None  # at the working size
+    stored: Callable[[], Frame] | None = None  # gives the `rows`, until `band` is made
     small: tuple[Tensor, Tensor] | None = None  # the frame and its hole at the working size
     depth: Tensor | None = None  # its measurement, if that does not come from motion
     link: tuple[Measured, Measured] | None = None  # the motion to the next frame and back
 
+    _band: Band | None = None
+    _making: Lock = field(default_factory=Lock)
+
     @property
     def band(self) -> Band:
-        assert self.kept
-        return self.kept[1]
+        """The `rows` of a prepared frame. Under a still camera most are never asked for."""
+        with self._making:
+            if self._band is None:
+                assert self.stored
+                self._band, self.stored = painted_over(self.stored(), self.rows, self.outline, self.prepared()[0]), None
+            return self._band
+
+    def release(self) -> None:
+        """Let go of the full-size rows."""
+        self._band = self.stored = None
+
+    def canvas(self) -> Frame:
+        """New pixels (h, W, C) for the rows of its hole: opaque, and otherwise unset."""
+        assert self.blanked is not None
+        shape, dtype = (len(self.outline.rows), self.outline.size[1], self.blanked.shape[2]), self.blanked.dtype
+        return np.full(shape, np.iinfo(dtype).max, dtype)
 
     @property
     def size(self) -> Size:
@@ -41,9 +62,8 @@ class Slot:
     def prepared(self, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
         """`small`, which the first call makes."""
         if self.small is None:
-            assert self.kept and device
-            self.small = smoothed(self.kept[0], self.outline, device)
-            smooth_band(self.band, self.outline, self.small[0])
+            assert self.blanked is not None and device
+            self.small = smoothed(self.blanked, self.outline, device)
         return self.small
 
     def continues(self) -> bool:
@@ -67,5 +87,7 @@ def read_slots(frames: Frames, small: Callable[[Size], Size], first: int = 0) ->
         assert own
         picture, outline = own
         rows = rows_round(outline, *before, *(following[1:] if following else ()))
-        yield Slot(index, outline, cut_out(picture, outline, rows) if rows else None)
+        rows = range(picture.size[0]) if rows and outline.small.shape == picture.size else rows
+        kept = (shrunk(picture, outline), picture.kept(rows.start, rows.stop)) if rows else (None, None)
+        yield Slot(index, outline, rows, *kept)
         before = [outline]

@@ -10,11 +10,11 @@ from torch import Tensor
 from .. import sphere
 from ..motion import LEVEL, brightness
 from ..sphere import size_of
-from .sizes import Outline
 from .slots import Slot
 
 STILL = 0.05  # a `mismatch` round the hole that noise and a change of light stay under
 SAME_VIEW = 0.35  # over the whole sphere, where people may come and go
+STAYING, SPAN = 0.4, 30  # the share of a part of a hole that is hidden throughout so many frames each way
 
 
 def details(image: Tensor) -> Tensor:
@@ -49,10 +49,13 @@ def stays_put(first: Slot, second: Slot, region: Tensor) -> bool:
     return mismatch(details(one), details(other), nearness(region) * (in_view(hole, its_hole) > 0)) < STILL
 
 
-def is_fixed(region: Tensor, first: Outline, second: Outline) -> bool:
-    """Whether most of a region (h, w) lies in parts of the hole that are the same in two frames, as a rig is."""
-    _, parts = cv2.connectedComponents((first.small | second.small).view(np.uint8))
-    return bool(np.isin(parts[region.cpu().numpy()], parts[first.small ^ second.small]).mean() < 0.5)
+def rides_along(region: Tensor, slots: Sequence[Slot], t: int) -> bool:
+    """Whether most of a region (h, w) lies in parts of the hole that stay in place, as a rig and its bearer do."""
+    hole, near = slots[t].outline.small, slots[max(t - SPAN, 0) : t + SPAN + 1]
+    core = np.logical_and.reduce([slot.outline.small for slot in (*near[::4], near[-1])])
+    count, parts = cv2.connectedComponents(hole.view(np.uint8))
+    stays = np.bincount(parts[core], minlength=count) > STAYING * np.bincount(parts[hole], minlength=count)
+    return bool(stays[parts[region.cpu().numpy()]].mean() > 0.5)
 
 
 def stands_still(slots: Sequence[Slot]) -> bool:

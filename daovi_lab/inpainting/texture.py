@@ -15,23 +15,24 @@ from torch import Tensor
 
 from .. import masks, media, sphere
 from ..media import Edit, Picture
-from ..motion import warp
+from ..motion import destinations, warp
 from ..sphere import size_of
 from .chain import cell_corners
-from .grain import grain_between, without_grain
+from .grain import Grain, grain_between, without_grain
 from .invent import invent
-from .paste import Layer, paste
+from .paste import Layer, Noise, paste, relight
 from .recall import DARK, copy_cells, gain_to, recall
 from .shot import Patch, Sources
 from .sizes import MARGIN, Band, Outline
 from .slots import Frames, Slot
-from .stillness import details, in_view, is_fixed, mismatch, nearness, stands_still, stays_put
+from .stillness import details, in_view, mismatch, nearness, rides_along, stands_still, stays_put
 
 KEY_FRAMES = 16  # a moving camera takes a new key this often
 WORN = 4.0  # keys that a texture lasts, since each resamples it. A smooth fill counts as twice that.
 FADE = 8  # frames over which a fresh texture replaces a worn one
 WANTING = 0.2  # a pixel with more than this share of smooth fill is in a gap
 TIMID = 0.5  # the strength of invented detail where the texture is not bold
+SAME_LIGHT = 0.08  # within this change of light, fine detail keeps its strength
 LEAST_GAP = 6  # pixels of the working size
 CALMING_FRAMES = 4
 
@@ -69,7 +70,7 @@ class Draft:
 def plain(slots: Sequence[Slot], t: int, patch: Patch, finished: Tensor) -> Draft:
     """The draft of frame `t` of a shot, with the method's own smooth fill."""
     gap, slot = 1 - patch.known, slots[t]
-    edit = partial(paste, slot.band, slot.outline, finished, _layers(slots, t, patch))
+    edit = partial(paste, slot, finished, _layers(slots, t, patch))
     return Draft(slot, finished, torch.stack([gap, 2 * WORN * gap]), gap > WANTING, edit)
 
 
@@ -103,6 +104,7 @@ class Texture:
         """Begin a new shot."""
         self._key: _Key | None = None
         self._last: Draft | None = None
+        self._grain: tuple[int, Grain | None] | None = None  # and the frame in which it was measured
         self._way: Tensor | None = None  # the flow to the key
         self._age, self._locked, self._looked_ahead, self._boldness = 0, True, False, 1.0
         # Whether invented shapes show, or only fine detail. When both camera and hole move, a gap is a scrap
@@ -131,7 +133,7 @@ class Texture:
         calm = slots[t : t + 1 + CALMING_FRAMES] if self._last is None else slots[max(t - CALMING_FRAMES, 0) : t + 1]
         if not self._key:
             self._locked = stays_put(calm[0], calm[-1], draft.gap)
-        self._bold = self._locked or is_fixed(draft.gap, calm[0].outline, calm[-1].outline)
+        self._bold = self._locked or rides_along(draft.gap, slots, t)
         self._boldness = min(max(self._boldness + (1 if self._bold else -1) / (FADE if self._key else 1), 0), 1)
         if self._last is None:
             self._take_key(draft, [] if self._before else calm)
@@ -178,13 +180,13 @@ class Texture:
         """Make a frame the key, and replace what is smooth or worn in it. `calm` is it and those that follow."""
         slot, self._way, self._age = draft.slot, None, 0
         if self._before:
-            band = Band.of(self._before, slot.band.rows)
+            band = Band.of(self._before, slot.rows)
             self._key = _Key(
                 band, torch.cat([_shrunk(band, draft), draft.history[:1], 0 * draft.history[:1]]), draft.gap
             )
             return
         band, history = slot.band, draft.history.clone()
-        if len(calm) > 1 and all(each.kept and each.band.rows == band.rows for each in calm) and stands_still(calm):
+        if len(calm) > 1 and all(each.rows == slot.rows for each in calm) and stands_still(calm):
             band = without_grain(band, [each.band for each in calm[1:]])
         history[1] += (not self._locked) * (history[1] > 0.1)
         self._key = _Key(band.edited(draft.edit()), torch.cat([draft.image, history]), draft.gap)
@@ -212,31 +214,50 @@ class Texture:
     def _textured(self, slots: Sequence[Slot], t: int, patch: Patch, draft: Draft) -> Draft:
         assert self._key
         slot, key, share, size = draft.slot, self._key.at(self._age), 1 - patch.known, size_of(draft.gap)
-        way, hole = None if self._locked else self._way, slot.prepared()[1]
-        pixels = (sphere.soften(share) > 0).flatten().nonzero()[:, 0]
-        directions, found = cell_corners(size, pixels), key.small
+        way, found = None if self._locked else self._way, key.small
         if way is not None:
-            directions = directions + sphere.sample(way, directions).movedim(0, -1)
-            found = warp(key.small, sphere.resize(way, size))
-            found[:3].flatten(1)[:, pixels] = sphere.sample(key.small[:3], directions[0], "bicubic")
+            ends, pixels = destinations(sphere.resize(way, size)), share > 0
+            found = sphere.sample(key.small, ends)
+            found[:3, pixels] = sphere.sample(key.small[:3], ends[pixels], "bicubic")
         # Along a flow the key can go astray, so there the method's own fill sets the broad colours.
         gain = gain_to(draft.image, found[:3], patch.known if self._locked else torch.ones_like(share))
         real = (1 - found[3]).clamp(0, 1) ** 4
         bold = real + self._boldness * (1 - real)
         image = torch.lerp(draft.image, (found[:3] + DARK) * gain - DARK, share * bold)
-        strength = share * gain.mean(0) * (TIMID + (1 - TIMID) * bold)
 
-        grain, other = None, slots[t - 1 if t else min(1, len(slots) - 1)]
-        if self._locked and other is not slot and other.small:
-            ring = (sphere.soften(hole.float(), 6) > 0) & (in_view(hole, other.small[1]) > 0)
-            grain = grain_between(slot.band, other.band, ring.cpu().numpy(), 2 * slot.index + self.aids.eye)
-        shown = image
-        if grain and size == slot.band.size:
-            shown = image + share * torch.from_numpy(grain(size)).to(image.device).movedim(-1, 0) / slot.band.peak
-        colours, weight = (field.flatten(-2)[..., pixels] for field in (found[:3], strength))
-        sources = Sources(pixels, torch.ones_like(pixels), 0 * weight, directions, colours)
-        layers = [*_layers(slots, t, patch), Layer(sources, weight, lambda _: key.band, grain)]
-        return Draft(slot, image, found[3:] * share, draft.gap, partial(paste, slot.band, slot.outline, shown, layers))
+        grain = self._noise(slots, t) if self._locked else None
+        if size == slot.outline.size:
+            noise = torch.from_numpy(grain(size)).to(image.device).movedim(-1, 0) / slot.band.peak if grain else 0
+            edit = partial(paste, slot, image + share * noise)
+        elif (
+            way is None
+            and not patch.layers
+            and self._boldness == 1
+            and (gain - 1).abs()[:, draft.gap].max() < SAME_LIGHT
+        ):
+            edit = partial(relight, slot, key.band, (found[:3] + DARK) * (gain - 1), grain)
+        else:
+            pixels = (sphere.soften(share) > 0).flatten().nonzero()[:, 0]
+            directions = cell_corners(size, pixels)
+            directions = directions if way is None else directions + sphere.sample(way, directions).movedim(0, -1)
+            strength = share * gain.mean(0) * (TIMID + (1 - TIMID) * bold)
+            colours, weight = (field.flatten(-2)[..., pixels] for field in (found[:3], strength))
+            own = Layer(
+                Sources(pixels, torch.ones_like(pixels), 0 * weight, directions, colours),
+                weight,
+                lambda _: key.band,
+                grain,
+            )
+            edit = partial(paste, slot, image, [*_layers(slots, t, patch), own])
+        return Draft(slot, image, found[3:] * share, draft.gap, edit)
+
+    def _noise(self, slots: Sequence[Slot], t: int) -> Noise | None:
+        slot, other = slots[t], slots[t - 1 if t else min(1, len(slots) - 1)]
+        if other is not slot and (self._grain is None or slot.index >= self._grain[0] + KEY_FRAMES):
+            hole = slot.prepared()[1]
+            ring = (sphere.soften(hole.float(), 6) > 0) & (in_view(hole, other.prepared()[1]) > 0)
+            self._grain = slot.index, grain_between(slot.band, other.band, ring.cpu().numpy())
+        return self._grain[1].seeded(2 * slot.index + self.aids.eye) if self._grain and self._grain[1] else None
 
 
 def _shrunk(band: Band, draft: Draft) -> Tensor:

@@ -9,7 +9,8 @@ Item = TypeVar("Item")
 
 MAX_REACH = 48  # frames
 MIN_REACH = 2
-LARGE = 2048  # wider frames get half the reach, so that memory stops growing within 100 frames
+LARGE = 2048  # pixels wide
+LARGE_REACH = 20  # for wider frames, whose encoder needs much of the memory
 WINDOW_BYTES = 2_000_000_000  # for the frames, and the work done on them
 
 
@@ -23,7 +24,7 @@ class Plan:
     @classmethod
     def for_frames(cls, frame_bytes: int, width: int) -> "Plan":
         """The longest window that fits the memory budget, with half to two thirds of it context."""
-        most = MAX_REACH if width <= LARGE else MAX_REACH // 2
+        most = MAX_REACH if width <= LARGE else min(MAX_REACH, LARGE_REACH)
         reach = max(MIN_REACH, min(most, WINDOW_BYTES // frame_bytes // 3))
         return cls(max(3 * reach, min(4 * reach, WINDOW_BYTES // frame_bytes)), reach)
 

@@ -1,6 +1,6 @@
 """A stored frame that is read only as far as it is needed, and a change to one."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -16,12 +16,15 @@ Hole = NDArray[np.bool_]  # (H, W)
 
 @runtime_checkable
 class Picture(Protocol):
-    """Turning a whole 4K frame into RGB costs about as much as encoding it. Neither answer may be written to."""
+    """Turning a whole 4K frame into RGB costs about as much as encoding it. No answer may be written to."""
 
     @property
     def size(self) -> Size: ...
 
     def rows(self, top: int, bottom: int) -> Frame: ...
+
+    def kept(self, top: int, bottom: int) -> Callable[[], Frame]:
+        """Hold only these rows, as compactly as they are stored, and give them when asked."""
 
     def small(self, size: Size) -> Frame:
         """The whole picture, averaged down."""
@@ -39,6 +42,10 @@ class Pixels:
 
     def rows(self, top: int, bottom: int) -> Frame:
         return self.frame[top:bottom]
+
+    def kept(self, top: int, bottom: int) -> Callable[[], Frame]:
+        rows = self.frame[top:bottom].copy()
+        return lambda: rows
 
     def small(self, size: Size) -> Frame:
         return cv2.resize(self.frame, size[::-1], interpolation=cv2.INTER_AREA)
@@ -69,7 +76,11 @@ class _Half:
         return self.eye.size
 
     def rows(self, top: int, bottom: int) -> Frame:
-        return replace(self.eye, top=0).cut(self.whole.rows(self.eye.top + top, self.eye.top + bottom))
+        return self.kept(top, bottom)()
+
+    def kept(self, top: int, bottom: int) -> Callable[[], Frame]:
+        rows, half = self.whole.kept(self.eye.top + top, self.eye.top + bottom), replace(self.eye, top=0)
+        return lambda: half.cut(rows())
 
     def small(self, size: Size) -> Frame:
         (height, width), down, across = size, *(a // b for a, b in zip(self.whole.size, self.size, strict=True))

@@ -1,7 +1,7 @@
 """Video frames as they are stored, in planes of luma and chroma. What is not edited never passes through RGB."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import av
@@ -36,7 +36,7 @@ def bits_of(pixels: str) -> int:
 
 def converted(frame: av.VideoFrame, pixels: str, size: Size | None = None, **options: Any) -> av.VideoFrame:
     height, width = size or (frame.height, frame.width)
-    return VideoReformatter().reformat(frame, width, height, pixels, interpolation=_EXACT, **options)
+    return VideoReformatter().reformat(frame, width, height, pixels, interpolation=_EXACT, threads=1, **options)
 
 
 def to_rgb(frame: av.VideoFrame) -> Frame:
@@ -74,10 +74,12 @@ class Planes:
         self._rows_a_chroma = 2 if "420" in pixels else 1
 
     def rows(self, top: int, bottom: int) -> Frame:
+        return self.kept(top, bottom)()
+
+    def kept(self, top: int, bottom: int) -> Callable[[], Frame]:
         start = max(top - 2, 0) // 2 * 2  # chroma is interpolated from a row further
-        return to_rgb(self._frame(self._band(self.samples, start, bottom + 2 + bottom % 2)))[
-            top - start : bottom - start
-        ]
+        band = self._frame(self._band(self.samples, start, bottom + 2 + bottom % 2))
+        return lambda: to_rgb(band)[top - start : bottom - start]
 
     def small(self, size: Size) -> Frame:
         if size == self.size:

@@ -75,7 +75,7 @@ class VideoWriter:
             if self.layout:
                 changes[0] = mp4.as_sphere(self.layout, self.like.pose or (0, 0, 0), self.tracks.hdr)
             mp4.change_tracks(path, changes)
-        self._verify(path, timeline)
+        self._verify(path, timeline, int(parts[-1].stem) - self.span.start)
         return self.encoding.dropped + self.tracks.dropped
 
     def _encodable(self, picture: Picture, edits: Sequence[Edit]) -> av.VideoFrame:
@@ -99,10 +99,10 @@ class VideoWriter:
                     packet.duration = timeline.start(index + 1) - timeline.start(index)
                     yield packet
 
-    def _verify(self, path: Path, timeline: Timeline) -> None:
+    def _verify(self, path: Path, timeline: Timeline, last_part: int) -> None:
         try:
             written = open_video(path)
-            next(written.pictures(written.count - 1))
+            next(written.pictures(min(last_part, written.count - 1)))
         except InputError:
             raise InputError("the written video does not decode, and was discarded") from None
         drift = max(

@@ -3,7 +3,7 @@
 import html
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -15,7 +15,7 @@ import numpy as np
 from .. import masks
 from ..errors import InputError
 from ..jobs import Data, Mask, Result, open_clip, open_holes
-from ..media import Eye, Footage, Frame
+from ..media import Eye, Footage, Frame, Hole
 from ..scenes import Film
 from ..threads import parallel_map
 from .compare import sheet
@@ -69,7 +69,7 @@ class Viewer:
         }
         size = next(iter(self.layers.values()))[0].shape[:2]
         if mask is None and isinstance(clips, Result | Film):
-            holes = map(Eye(0, 0, first.size).cut, np.asarray(clips.holes))
+            holes: Iterator[Hole] = map(Eye(0, 0, first.size).cut, np.asarray(clips.holes))
         else:
             holes = (
                 iter(()) if mask is None else open_holes(first, mask, grow=None if masks.is_recipe(mask) else 0).read(0)

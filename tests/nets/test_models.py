@@ -59,7 +59,7 @@ def test_every_switch_changes_the_parameters_or_the_output(shot, preset, switch)
         assert (first - second).abs().max() > 1e-3
     else:
         assert count(without) < count(whole)
-        assert Staged(without, *shot).run()[0][1].isfinite().all()
+        assert next(iter(Staged(without, *shot).run()))[1].isfinite().all()
 
 
 @pytest.mark.parametrize(
