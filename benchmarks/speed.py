@@ -148,15 +148,11 @@ def tenfold(folder: Path, _: argparse.Namespace) -> None:
 
 
 def studio(folder: Path, options: argparse.Namespace) -> None:
-    """A draft of one frame of a 4K clip, straight after the studio opens; and following a box through 30 frames."""
+    """A draft of one frame of a 4K clip, straight after the studio opens."""
     clip = options.clip or _large_clip(folder, "walk", 100, 3840)
     unit = timed(partial(_encode_again, clip, folder / "again.mp4")) / media.open_any(clip).count
     opened = Studio(clip, recipe=Recipe.of(masks.Cap(centre=(0, -90), radius=25)))
     show("The studio's first preview of a 4K frame", timed(opened.preview), unit, "re-encoding a frame")
-    film = scenes.film(scenes.make_scene(7, "walk"), 30, 960)
-    boxed = Recipe.parse({"regions": [{"prompts": [{"box": {"centre": [0, -90], "width": 50, "height": 50}}]}]})
-    seconds = timed(partial(masks.tracked, boxed, media.from_array(film.frames))) / 30
-    show("Following a box, a frame, with the model's loading", seconds, unit, "re-encoding a 4K frame")
 
 
 def training(folder: Path, options: argparse.Namespace) -> None:

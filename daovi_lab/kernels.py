@@ -19,8 +19,11 @@ from traitlets.config import Config
 from .errors import InputError
 
 
-def execute(notebook: Path, output: str | None, parameters: dict[str, Any], **options: Any) -> NotebookNode:
-    """The notebook with its outputs. `options` are papermill's."""
+def execute(
+    notebook: Path, output: str | None, parameters: dict[str, Any], cwd: Path | str, **options: Any
+) -> NotebookNode:
+    """The notebook with its outputs, run in the folder `cwd`. `options` are papermill's."""
+    options["resources"] = {"metadata": {"path": str(cwd)}}  # papermill's own `cwd` would move this whole process
     with tempfile.TemporaryDirectory() as folder:
         # Ports can be reached by any user of the machine, and kernels that start together race for them.
         if os.name == "posix":

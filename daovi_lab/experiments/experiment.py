@@ -145,7 +145,7 @@ class Experiment(Checked):
 
     def fill_settings(self, checkpoint: Path | None = None) -> Settings:
         """How one of our methods fills the tests: with `checkpoint`, or with the one that the parameters name."""
-        fields: dict[str, Any] = {"flow": self.training.data.flow}
+        fields: dict[str, Any] = {"flow": self.training.data.flow, "fill": "smooth"}
         fields |= {"method": self.method} if self.method else {}
         fields |= {"checkpoint": checkpoint or self.checkpoint} if checkpoint or self.checkpoint else {}
         fields |= {"epsilon": self.epsilon} if self.epsilon else {}

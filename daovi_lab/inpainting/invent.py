@@ -87,7 +87,7 @@ def _fill(band: Band, part: Hole, gaps: Hole, guide: Band) -> None:
         found = cv2.remap(hole.view(np.uint8), small_x, small_y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
         return cv2.dilate(found, np.ones((5, 5), np.uint8)) > 0  # interpolation reads this far
 
-    image = band.read(x, y).astype(np.float32) / band.peak
+    image: NDArray[Any] = band.read(x, y).astype(np.float32) / band.peak
     usable = ~seen_in_view(gaps) & (y >= band.rows.start - 1) & (y <= band.rows.stop)
     image = quilt(
         image,

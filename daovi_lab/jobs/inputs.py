@@ -11,10 +11,11 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import masks, media
+from .. import masks, media, sphere
 from ..errors import InputError
 from ..media import Footage, Hole, Picture
 from ..settings import Layout, Settings
@@ -50,19 +51,17 @@ def open_sphere(clip: Data, mask: Mask, settings: Settings) -> Footage:
         given = given.drawn()  # tracking needs the layout first
 
     def hidden(frame: int, size: Size) -> Hole:
-        """What the mask would cover in any of the layouts."""
-        hole = np.zeros(size, bool)
-        for layout in _LAYOUTS:
-            small = replace(footage, size=size, layout=layout)
-            for index, eye in enumerate(small.eyes):
-                with suppress(InputError):  # the job itself reports these, at the true size
-                    nadir = settings.nadir and min(settings.nadir + 180 / eye.size[0], 90)
-                    grow = (settings.grow or 0) + 540 / eye.size[0] + getattr(given, "grow", 0)
-                    if isinstance(given, masks.Recipe):
-                        eye.cut(hole)[:] |= next(given.model_copy(update={"grow": grow}).holes(eye.size, [frame]))
-                    drawn = None if isinstance(given, masks.Recipe) else given
-                    eye.cut(hole)[:] |= next(masks.holes_of(small, drawn, nadir, grow, 0, index).read(frame))
-        return hole
+        """What the mask and the cap would cover in any of the layouts, with a margin."""
+        hole, recipe = np.zeros(size, bool), isinstance(given, masks.Recipe)
+        with suppress(InputError):  # the job itself reports these
+            if given is not None:
+                whole = replace(footage, size=size, layout="mono")
+                hole = next(masks.holes_of(whole, given, None, None if recipe else 0).read(frame)).copy()
+        drawn = hole.copy()
+        for eye in (eye for layout in _LAYOUTS for eye in replace(footage, size=size, layout=layout).eyes):
+            eye.cut(hole)[:] |= masks.fit(drawn, eye.size)
+            eye.cut(hole)[:] |= sphere.cap(eye.size, settings.nadir or 0).numpy()
+        return sphere.grow(torch.from_numpy(hole), (settings.grow or 0) + 540 / size[0]).numpy()
 
     return media.with_layout(footage, settings.projection, hidden)
 

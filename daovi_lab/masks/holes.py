@@ -114,10 +114,10 @@ def _pictures(mask: Path | NDArray[Any], name: object, footage: Footage, eye: in
     read, count = _from_file(mask) if isinstance(mask, Path) else _from_array(mask)
     if count not in (None, footage.count):
         raise InputError(f"{name} has {count} masks for {footage.count} frames: give one a frame, or a single image")
-    first = list(islice(read(0), _FRAMES_TO_JUDGE))
-    if (share := min(map(coverage, first))) > INVERTED:
+    first = next(rest := islice(read(0), _FRAMES_TO_JUDGE))
+    if (share := coverage(first)) > INVERTED and all(coverage(hole) > INVERTED for hole in rest):
         raise InputError(f"{name} covers {share:.0%} of the sphere: is it inverted? White marks what to remove")
-    (height, width), own = first[0].shape, footage.eyes[eye]
+    (height, width), own = first.shape, footage.eyes[eye]
     whole = _not_empty(Holes(read, count is None), f"{name} is all black: white marks what to remove")
     if own.size == footage.size or abs(width / height * footage.size[0] / footage.size[1] - 1) > 0.02:
         return whole

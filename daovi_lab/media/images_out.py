@@ -81,7 +81,9 @@ class PhotoWriter(FolderWriter):
             if self.is_jpeg
             else {"lossless": True, "exact": True, "compress_level": 3}
         )
-        Image.fromarray(to_eight_bits(frame[..., :3] if self.is_jpeg else frame)).save(path, **options, **tags)
+        Image.fromarray(to_eight_bits(frame[..., :3] if self.is_jpeg else frame)).save(
+            path, Image.registered_extensions()[self.suffix], **options, **tags
+        )
         dropped = ["16-bit depth"] * deep + ["transparency"] * (self.is_jpeg and frame.shape[2] == 4)
         return dropped + ["the photo's tags"] * (self.suffix == ".bmp")
 

@@ -116,10 +116,14 @@ class Output:
                 (self._folder / "next").replace(self._folder / _STATE)
                 self.done = done
         next(frames, None)  # lets the readers make their checks at the end
-        draft = self._folder / f"whole{self.path.suffix}"
-        dropped = self._writer.finish(self._parts, draft)
-        with staged(self.path) as place:
-            draft.rename(place)
+        draft = self._folder / "unchecked"
+        try:
+            dropped = self._writer.finish(self._parts, draft)
+            with staged(self.path) as place:
+                draft.rename(place)
+        finally:
+            if draft.is_file():
+                draft.unlink()
         return dropped
 
 

@@ -53,6 +53,8 @@ def guess(footage: Footage, hidden: Callable[[int, Size], Hole] | None = None) -
                 if verdict == "mono":
                     break
     verdict = verdicts.pop() if len(verdicts) == 1 else "mono"
+    if footage.kind == "array" and verdict in _FAULTS:  # a program made it, and not a camera
+        verdict = "mono"
     if verdict == "mono" and width < NARROWEST * height:
         verdict = "narrow"
     layouts: dict[str, Layout] = {"mono": "mono", "top-bottom": "top-bottom", "side-by-side": "side-by-side"}

@@ -45,7 +45,7 @@ class Tracks:
         self.changes: dict[int, mp4.Change] = {}  # by position in the output
         self.dropped: list[str] = []
         self.options: dict[str, str] = {}
-        self.hdr, self.sound_packets = b"", 0
+        self.hdr, self.sound = b"", list[int]()  # the size of each packet of sound that is copied
         if like.track and like.path:
             self.entries = mp4.sample_entries(like.path)
             with opened(like.path) as source:
@@ -82,8 +82,12 @@ class Tracks:
             return False
         try:
             with create(io.BytesIO(), self.suffix, {}) as trial:
-                _add(trial, stream)
+                copy = _add(trial, stream)
                 trial.start_encoding()
+                if stream.type == "audio":  # some kinds are refused only when a file that holds them is closed
+                    packet = next(stream.container.demux(stream))
+                    packet.stream = copy
+                    trial.mux([packet] * bool(packet.size))
         except (ValueError, av.FFmpegError):
             return False
         return True
@@ -107,12 +111,14 @@ class Tracks:
 
     def _copied(self, packets: Iterator[Any], copies: dict[int, Any], times: tuple[Fraction, Fraction] | None) -> Any:
         for packet in (packet for packet in packets if packet.size):
+            if not self.is_mp4 and packet.is_discard and packet.pts * as_fraction(packet.time_base) < -0.1:
+                continue  # an edit list had cut it off, and Matroska has none
             if times and packet.pts is not None:
                 unit = as_fraction(packet.time_base)
                 if not times[0] <= packet.pts * unit < times[1]:
                     continue
                 packet.dts = packet.pts = packet.pts - round(times[0] / unit)
-            self.sound_packets += packet.stream.type == "audio"
+            self.sound += [packet.size] * (packet.stream.type == "audio")
             packet.stream = copies[packet.stream.index]
             yield packet
 

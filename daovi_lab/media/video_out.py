@@ -111,12 +111,13 @@ class VideoWriter:
         )
         with opened(path) as container:
             tracks = tuple(container.streams.audio)
-            sound = sum(bool(packet.size) for packet in container.demux(tracks)) if tracks else 0
+            sound = [packet.size for packet in container.demux(tracks) if packet.size] if tracks else []
         faults = {
             "length": written.count != len(self.span),
             "size": written.size != self.like.size,
             "timing": drift > _SLACK,
-            "sound": sound != self.tracks.sound_packets,
+            # A container may cut raw sound into other packets, or take their headers off.
+            "sound": all(measure(sound) < 0.98 * measure(self.tracks.sound) for measure in (len, sum)),
             "360 tag": bool(self.layout) and (written.layout != self.layout or written.pose is None),
         }
         if wrong := [name for name, fault in faults.items() if fault]:

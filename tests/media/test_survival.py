@@ -93,7 +93,7 @@ def test_the_codec_is_kept_and_parts_join_without_a_trace(tmp_path, monkeypatch,
     written = media.open_footage(second)
     assert (written.track.codec, written.layout) == (codec, "mono")
     assert written.timeline == media.open_footage(first).timeline
-    assert np.abs(read_all(second).astype(int) - frames)[:, :50].mean((1, 2, 3)).max() < 10
+    assert np.abs(media.to_eight_bits(read_all(second)).astype(int) - frames)[:, :50].mean((1, 2, 3)).max() < 10
     assert np.array_equal(next(written.read(7)), read_all(second)[7])
 
 

@@ -83,9 +83,9 @@ def test_explore_starts_at_the_defaults_follows_its_controls_and_shows_an_error(
 @pytest.mark.parametrize("frame", [0, 17, 39])
 def test_a_draft_fetches_from_other_frames(frame):
     clip = pan(40, 256, step=2)
-    finished = previews.draft(Reel(media.from_array(clip)), DISC, frame)
+    finished = previews.draft(Reel(media.from_array(clip)), DISC, frame, Settings())
     assert finished.invented < 0.05
-    assert hole_psnr(finished.frame, clip[frame], finished.hole) > 25
+    assert hole_psnr(finished.after, clip[frame], finished.hole) > 25
 
 
 @pytest.mark.parametrize("frame", [0, 4, 7])
@@ -93,7 +93,7 @@ def test_a_full_preview_is_the_jobs_own_frame_and_never_sees_under_the_mask(fram
     clip, settings = pan(8, step=4), Settings(method="propagate")
     painted = np.where(DISC.masks((64, 128), 8).numpy()[..., None], np.uint8([255, 0, 255]), clip)
     finished = previews.in_full(media.from_array(painted), DISC, frame, settings)
-    assert np.abs(finished.frame.astype(int) - dl.inpaint(clip, DISC, method="propagate").after[frame]).max() <= 1
+    assert np.abs(finished.after.astype(int) - dl.inpaint(clip, DISC, method="propagate").after[frame]).max() <= 1
 
 
 def test_only_the_frames_asked_for_come_out_across_windows(monkeypatch):
@@ -101,7 +101,8 @@ def test_only_the_frames_asked_for_come_out_across_windows(monkeypatch):
     clip, hole = pan(20), next(DISC.holes((64, 128), [0]))
     method = Method.load(Settings(method="gfcip"), media.from_array(clip))
     finished = list(pipeline.fill_holes(((frame, hole) for frame in clip), method, only=range(9, 12)))
-    assert [(each.frame == frame)[~hole].all() for each, frame in zip(finished, clip[9:12], strict=True)] == [True] * 3
+    edited = [media.edited(frame, each.edits) for each, frame in zip(finished, clip[9:12], strict=True)]
+    assert hole_psnr(np.stack(edited), clip[9:12], hole) > hole_psnr(np.stack(edited), clip[8:11], hole) + 3
 
 
 def test_the_survey_tells_a_still_camera_from_a_moving_one():

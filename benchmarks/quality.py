@@ -1,0 +1,71 @@
+"""Score invented floors, and tracking, on your own files. Both need the extra `hub`.
+
+python benchmarks/quality.py floors PANORAMA...
+python benchmarks/quality.py tracking CLIP MASKS
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import AutoModel
+
+from daovi_lab import Recipe, inpaint, masks, media, sphere
+
+MEAN, SPREAD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+
+
+def looking_down(image: Tensor) -> Tensor:
+    return sphere.to_perspective(image, (224, 224), 60, 0, -90, mode="bicubic").clamp(0, 1)
+
+
+def edges(view: Tensor, where: Tensor) -> float:
+    grey = view.mean(0).numpy()
+    return np.hypot(cv2.Sobel(grey, -1, 1, 0), cv2.Sobel(grey, -1, 0, 1))[where].mean()
+
+
+@torch.no_grad()
+def floors(*panoramas: Path) -> None:
+    """Hide a 25° cap. Give the detail over the truth's, and the likeness to it of DINOv2's class token."""
+    dino, rows = AutoModel.from_pretrained("facebook/dinov2-small").eval(), []
+    for path in panoramas:
+        ours, telea = inpaint(path, nadir=25), inpaint(path, nadir=25, method="telea")
+        views = torch.stack([looking_down(media.to_tensor(each[0])) for each in (ours.before, ours.after, telea.after)])
+        inside = looking_down(torch.tensor(ours.holes).float())[0] > 0.99
+        truth, *fills = dino(pixel_values=(views - MEAN) / SPREAD).last_hidden_state[:, 0]
+        rows.append(
+            [edges(views[1], inside) / edges(views[0], inside), *torch.cosine_similarity(truth, torch.stack(fills))]
+        )
+        print(path.name, "detail {:.2f}, likeness {:.2f}, Telea's {:.2f}".format(*rows[-1]))
+    print("mean detail {:.2f}, likeness {:.2f}, Telea's {:.2f}".format(*np.mean(rows, 0)))
+    print(f"nearer than Telea on {sum(row[1] > row[2] for row in rows)} of {len(rows)}")
+
+
+def tracking(clip: Path, true_masks: Path) -> None:
+    """Box the first frame's mask, follow it, and give the mean IoU."""
+    footage = media.open_footage(clip)
+    truth = list(masks.holes_of(footage, true_masks, None, 0))
+    rays = sphere.pixel_directions(footage.size)[torch.tensor(truth[0])]
+    centre = rays.mean(0)
+    for _ in range(5):
+        place = sphere.direction_to_lonlat(centre).rad2deg().tolist()
+        axes = sphere.rotation_matrix(*place)
+        seen = sphere.turn(rays, axes.mT)
+        low, high = torch.atan2(seen[:, :2], seen[:, 2:]).aminmax(dim=0)
+        centre = axes @ torch.cat([((low + high) / 2).tan(), torch.ones(1)])
+    box = dict(zip(("width", "height"), (high - low).rad2deg().tolist(), strict=True), centre=place)
+    began = time.perf_counter()
+    recipe = masks.tracked(Recipe.parse({"grow": 0, "regions": [{"prompts": [{"box": box}]}]}), footage)
+    seconds, holes = time.perf_counter() - began, recipe.holes(footage.size, range(footage.count))
+    overlap = np.mean([(a & b).sum() / max((a | b).sum(), 1) for a, b in zip(holes, truth, strict=True)])
+    print(f"{clip.name}: IoU {overlap:.2f}, {seconds / footage.count:.2f} s a frame with the model's loading")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 3 or sys.argv[1] not in ("floors", "tracking"):
+        sys.exit(__doc__)
+    {"floors": floors, "tracking": tracking}[sys.argv[1]](*map(Path, sys.argv[2:]))
