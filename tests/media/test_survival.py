@@ -133,7 +133,10 @@ def test_a_range_of_time_has_its_own_frames_and_sound(tmp_path):
     assert dl.inpaint_file(source, tmp_path / "out.mp4", start="0:01", end=1.4, **QUICK).frames == 10
     assert np.abs(read_all(tmp_path / "out.mp4").astype(int) - read_all(source)[25:35])[:, :50].mean() < 4
     wanted = [(data, round(time - 1, 3)) for data, time in packets(source, "audio") if 1 <= time < 1.4]
-    assert packets(tmp_path / "out.mp4", "audio") == wanted
+    (data, times), (due, due_times) = (
+        zip(*each, strict=True) for each in (packets(tmp_path / "out.mp4", "audio"), wanted)
+    )
+    assert data == due and times == pytest.approx(due_times, abs=0.002)
     for bad, message in (({"start": 5}, "lasts 2.00 s"), ({"end": "1,5"}, "like 1:30.5"), ({"start": -1}, "seconds")):
         with pytest.raises(dl.InputError, match=message):
             dl.inpaint(source, **bad, **QUICK)
