@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .. import masks, media, sphere
 from ..media import Hole
+from ..threads import parallel_map
 from .quilt import quilt
 from .sizes import MARGIN, Band
 
@@ -23,6 +24,7 @@ LAYERED = 3.0  # at the horizon a scene changes this much faster upwards than si
 SHARPENING = 0.3  # gives back what those resamplings take
 MAX_SIDE = 2400  # pixels of a view
 LEAST_CONTEXT = 14  # rows of the working size round a gap
+_ROWS = 32  # worked on at a time, which stay in the cache
 _PARTS = 4  # of a large gap, at most
 
 
@@ -79,8 +81,11 @@ def _view_round(part: Hole, size: sphere.Size) -> tuple[sphere.Wide, Tensor]:
 def _fill(band: Band, part: Hole, gaps: Hole, guide: Band) -> None:
     """Quilt one `part` of the `gaps` in place."""
     camera, axes = _view_round(part, band.size)
-    directions = sphere.turn(camera.unproject(sphere.pixel_grid(camera.size)), axes)
-    x, y = sphere.direction_to_pixel(directions, band.size).movedim(-1, 0).contiguous().numpy()
+
+    def places(pixels: Tensor) -> Tensor:
+        return sphere.direction_to_pixel(sphere.turn(camera.unproject(pixels), axes), band.size).movedim(-1, 0)
+
+    x, y = torch.cat(parallel_map(places, sphere.pixel_grid(camera.size).split(2 * _ROWS)), 1).numpy()
     small_x, small_y = (x + 0.5) * (guide.size[1] / band.size[1]) - 0.5, (y + 0.5) * (len(part) / band.height) - 0.5
 
     def seen_in_view(hole: Hole) -> Hole:
@@ -100,10 +105,13 @@ def _fill(band: Band, part: Hole, gaps: Hole, guide: Band) -> None:
     image = cv2.addWeighted(image, 1 + SHARPENING, cv2.GaussianBlur(image, (0, 0), 1), -SHARPENING, 0)
     where = masks.fit(part, band.size)[band.rows.start : band.rows.stop]
     used = np.flatnonzero(where.any(1))
-    for top in range(used[0], used[-1] + 1, 64) if len(used) else ():
-        rows = slice(top, min(top + 64, used[-1] + 1))
+
+    def lay_back(top: int) -> None:
+        rows = slice(top, min(top + _ROWS, used[-1] + 1))
         pixels = sphere.pixel_grid((rows.stop - top, band.size[1])) + torch.tensor([0, band.top + top])
         directions = sphere.turn(sphere.pixel_to_direction(pixels, band.size), axes.mT)
         x, y = camera.project(directions).movedim(-1, 0).contiguous().numpy()
         colours = cv2.remap(image, x, y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
         np.copyto(band.pixels[rows, :, :3], (colours.clip(0, 1) * band.peak).round(), "unsafe", where[rows, :, None])
+
+    parallel_map(lay_back, range(used[0], used[-1] + 1, _ROWS) if len(used) else ())

@@ -20,7 +20,7 @@ from .slots import Slot
 
 STRIP = 14  # rows of the working size that are enlarged at a time
 OVERSAMPLING = 1.2  # towards a pole, columns are thinned out until they are this much denser than at the equator
-_FAINT = 0.03  # a source with less weight than this is not worth reading at full size
+_FAINT = 0.06  # a source with less weight than this is not worth reading at full size
 _GAP = 8  # columns of the working size: a strip is split where its hole has a wider gap
 
 Floats = NDArray[np.float32]

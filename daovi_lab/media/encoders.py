@@ -60,8 +60,11 @@ class Encoding:
 def choose_encoding(like: Footage, suffix: str, wanted: str | None = None, *, lossless: bool = False) -> Encoding:
     """The encoding that keeps most of `like`: its samples' format first, and then its codec."""
     track, odd = like.track, like.size[0] % 2 or like.size[1] % 2  # halved chroma needs even sizes
-    sample = next(like.pictures()).rows(0, 1)
-    bits = bits_of(track.pixels) if track else 8 * sample.itemsize
+    if track:
+        bits, clear = bits_of(track.pixels), any(part.is_alpha for part in av.VideoFormat(track.pixels).components)
+    else:
+        sample = next(like.read())
+        bits, clear = 8 * sample.itemsize, sample.shape[2] == 4
     usual = [f"yuv{444 if odd else 420}p{depth}" for depth in (["10le", ""] if bits > 8 else [""])]
     usual.append("yuv422p10le")  # the least that ProRes takes
     if track and PLANAR.fullmatch(track.pixels):
@@ -78,7 +81,7 @@ def choose_encoding(like: Footage, suffix: str, wanted: str | None = None, *, lo
     for pixels, codec in product(exact if lossless else exact + usual, codecs):
         options = codec.lossless if lossless else codec.usual
         if options is not None and _takes(codec, pixels, like):
-            dropped = [f"{bits}-bit depth"] * (bits_of(pixels) < bits) + ["transparency"] * (sample.shape[2] == 4)
+            dropped = [f"{bits}-bit depth"] * (bits_of(pixels) < bits) + ["transparency"] * clear
             if track and not wanted and codec.name != track.codec:
                 dropped.append(f"the codec ({track.codec} became {codec.name})")
             if exact and pixels not in exact and bits_of(pixels) >= bits:

@@ -28,10 +28,14 @@ _LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.star
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[InputContainer]:
-    """The file's container, which is known to hold a video stream."""
+def opened(path: Path, *, probe: bool = True) -> Iterator[InputContainer]:
+    """The file's container, which is known to hold a video stream.
+
+    Probing decodes a frame. The packets of an MP4 file can be read without it.
+    """
+    options = {} if probe else {"codec_whitelist": "none"}
     try:
-        container = av.open(str(path.absolute()), **_LENIENT)  # "a:b.mp4" alone would be a URL
+        container = av.open(str(path.absolute()), container_options=options, **_LENIENT)  # "a:b" would be a URL
     except PermissionError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except av.FFmpegError:
@@ -58,7 +62,7 @@ def open_video(path: Path) -> Footage:
         stream = picture_track(container)
         context, rate = stream.codec_context, as_fraction(stream.average_rate or stream.guessed_rate or DEFAULT_RATE)
         check_limit(context.width, context.height, path)
-        timeline, seekable = _scan(path, rate)
+        timeline, seekable = _scan(path, rate, probe="mp4" not in container.format.name)
         codec, entry = context.codec.canonical_name, mp4.sample_entries(path).get(stream.id, b"")
         aspect = as_fraction(stream.sample_aspect_ratio) if stream.sample_aspect_ratio else None
         context.thread_type = "SLICE"  # frame threads would decode several frames to give one
@@ -70,7 +74,7 @@ def open_video(path: Path) -> Footage:
 
     def seek(start: int) -> Iterator[Picture]:
         shown = start
-        with _damage_reported(path), opened(path) as container:
+        with _damage_reported(path), opened(path, probe=not entry) as container:
             for shown, frame in enumerate(_decode(container, start, timeline if seekable else None), start + 1):
                 if frame.is_corrupt or shown > count:
                     raise InputError(f"{path} is damaged at frame {shown}")
@@ -116,11 +120,11 @@ def _damage_reported(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is truncated or damaged ({error.strerror})") from None
 
 
-def _scan(path: Path, rate: Fraction) -> tuple[Timeline, bool]:
+def _scan(path: Path, rate: Fraction, *, probe: bool) -> tuple[Timeline, bool]:
     """When the frames are shown, and whether one can seek by that. An edit list may cut off some that are stored."""
     stored = shown = 0
     seconds, spans = 0.0, []
-    with opened(path) as container:
+    with opened(path, probe=probe) as container:
         stream, kind = picture_track(container), container.format.name
         unit = as_fraction(stream.time_base or Fraction(1, 90000))
         for packet in container.demux():

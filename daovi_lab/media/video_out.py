@@ -87,11 +87,11 @@ class VideoWriter:
     def _packets(self, parts: Sequence[Path], timeline: Timeline, video: Any) -> Iterator[Any]:
         decoded, delay, first = count(), self.encoding.codec.delay, 0
         for path in parts:
-            with opened(path) as part:
+            with opened(path, probe=False) as part:
                 stamps = sorted(packet.pts or 0 for packet in part.demux(video=0) if packet.size)
             shown = {stamp: first + index for index, stamp in enumerate(stamps)}
             first += len(stamps)
-            with opened(path) as part:
+            with opened(path, probe=False) as part:
                 for packet in (packet for packet in part.demux(video=0) if packet.size):
                     index = shown[packet.pts or 0]
                     packet.stream, packet.time_base = video, timeline.unit
