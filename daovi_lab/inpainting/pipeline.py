@@ -55,8 +55,11 @@ def fill_holes(
     slots = read_slots(frames, method.working_size, first)
     if method.settings.method != "telea" and method.settings.fill != "blur":
         return _Propagator(method, progress, aids or Aids()).run(slots, only)
-    due = (slot for slot in takewhile(lambda slot: slot.index < only.stop, slots) if slot.index >= only.start)
-    return _one_by_one(due, method, progress)
+    return _one_by_one(_among(slots, only), method, progress)
+
+
+def _among(slots: Iterable[Slot], wanted: range) -> Iterator[Slot]:
+    return (slot for slot in takewhile(lambda slot: slot.index < wanted.stop, slots) if slot.index >= wanted.start)
 
 
 def fill_clip(frames: Frame, holes: Hole, method: Method) -> Frame:
@@ -108,11 +111,9 @@ class _Propagator:
         row_bytes = width * (3 if first.blanked is None else first.blanked[0, 0].nbytes)
         stored = len(rows_round(first.outline)) * row_bytes if self.aids.steady else height * (row_bytes + width // 2)
         self.plan = Plan.for_frames(self.aids.eyes * (stored + WORKING_BYTES * math.prod(self.size)), width)
-        slots = chain([first], slots)
+        slots = _among(chain([first], slots), range(only.start - self.plan.reach, only.stop + self.plan.reach))
         del first
         for window, due in windows(slots, self.plan):
-            if window[due.start].index >= only.stop:
-                return
             due = range(max(due.start, only.start - window[0].index), min(due.stop, only.stop - window[0].index))
             if due:
                 yield from self._window(window, due)

@@ -97,11 +97,13 @@ class Texture:
     """Finishes the frames of a clip in order."""
 
     def __init__(self, aids: Aids) -> None:
-        self.aids, self._before = aids, aids.before
+        self.aids = aids
         self.forget()
+        self._before: Picture | None = aids.before
 
     def forget(self) -> None:
         """Begin a new shot."""
+        self._before = None
         self._key: _Key | None = None
         self._last: Draft | None = None
         self._grain: tuple[int, Grain | None] | None = None  # and the frame in which it was measured
@@ -115,7 +117,6 @@ class Texture:
         """Frame `t` of a shot, given the flow to the one before: None if nothing moved."""
         if t == 0:
             self.forget()
-            self._before = None
         draft = plain(slots, t, patch, finished)
         if draft.gap.sum() < min(LEAST_GAP, slots[t].outline.small.sum()):
             self._key = None
@@ -146,10 +147,11 @@ class Texture:
             grown = (draft.gap & ~self._key.gap).any() if self._locked else self._age >= KEY_FRAMES
             if not grown and self._within(self._key, draft):
                 return
+        covered = draft.gap | self._key.gap if self._key and self._locked else draft.gap
         self._take_key(self._last, [])
         self._way, self._age = back, 1
         assert self._key
-        self._key = replace(self._key, gap=draft.gap)
+        self._key = replace(self._key, gap=covered)
         if self._locked:
             self._judge_lock(self._key, draft)
 
@@ -189,7 +191,10 @@ class Texture:
         if len(calm) > 1 and all(each.rows == slot.rows for each in calm) and stands_still(calm):
             band = without_grain(band, [each.band for each in calm[1:]])
         history[1] += (not self._locked) * (history[1] > 0.1)
-        self._key = _Key(band.edited(draft.edit()), torch.cat([draft.image, history]), draft.gap)
+        band, old = band.edited(draft.edit()), self._key
+        if old and self._locked:  # or grain and blur would pile up, key after key
+            copy_cells(band, old.band, old.gap & draft.gap, gain_to(draft.image, old.small[:3], draft.gap.float()))
+        self._key = _Key(band, torch.cat([draft.image, history]), draft.gap)
         due = (history[1] > WORN) & slot.prepared()[1]
         if due.sum() < max(min(LEAST_GAP, slot.outline.small.sum()), 0.3 * draft.gap.sum() * (not self._locked)):
             return
@@ -207,6 +212,7 @@ class Texture:
         elif due.any():
             band = invent(band, due.cpu().numpy(), draft.image.cpu())
             if self.aids.eye < self.aids.eyes - 1:
+                self.aids.invented.clear()
                 self.aids.invented[slot.index] = band, slot.outline
         worn = self._key if draft is self._last else None
         self._key = _Key(band, torch.cat([_shrunk(band, draft), history]), draft.gap, worn)

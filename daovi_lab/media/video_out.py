@@ -1,5 +1,6 @@
 """Write video: encode it in parts, join them to the source's other tracks, and check the result."""
 
+import gc
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
@@ -35,6 +36,8 @@ class VideoWriter:
         self.tracks = Tracks(like, suffix, span)
 
     def write_part(self, frames: Iterable[tuple[Picture, Sequence[Edit]]], first: int, folder: Path) -> None:
+        if first > self.span.start:
+            gc.collect()  # PyAV's objects refer to each other, and the last part's encoder holds a gigabyte
         encoding, path = self.encoding, folder / f"{first:09}.part"
         with _as_os_errors(), av.open(str(path.absolute()), "w", format=encoding.codec.part_format) as container:
             rate = self.like.rate.limit_denominator(1001) or _PART_RATE

@@ -69,6 +69,14 @@ def test_the_patch_follows_the_light_and_has_the_grain_of_its_surroundings(width
     assert np.diff(inside, 2, 0).std() / 6**0.5 == pytest.approx(3, rel=0.3)
 
 
+def test_grain_does_not_pile_up_under_a_hole_that_keeps_growing(short_reach):
+    noise = np.random.default_rng(0).normal(0, 4, (30, 384, 768, 3))
+    frames = (tiled() + noise).clip(0, 255).round().astype("u1")
+    holes = np.stack([sphere.cap((384, 768), 20 + t / 2).numpy() for t in range(30)])
+    after = dl.inpaint(frames, holes, grow=0, **PLAIN).after[:, holes[0]].astype(float)
+    assert (after[-1] - after[1]).std() < 1.5 * (after[2] - after[1]).std()
+
+
 def test_invented_texture_turns_with_the_camera(short_reach):
     frames = np.stack([np.roll(tiled(384), 2 * t, 1) for t in range(24)])
     after = dl.inpaint(frames, nadir=25, **PLAIN).after
