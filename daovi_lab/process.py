@@ -1,4 +1,4 @@
-"""Tune a process that is ours alone for large frames. Call it before torch is imported."""
+"""Keep a process quick and small while it works on large frames."""
 
 import atexit
 import ctypes
@@ -6,6 +6,7 @@ import gc
 import os
 import platform
 
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's names for `mallopt`
 # Idle threads would keep the encoder off its cores.
 _NO_SPINNING = {"OMP_WAIT_POLICY": "passive"} | {
@@ -14,13 +15,19 @@ _NO_SPINNING = {"OMP_WAIT_POLICY": "passive"} | {
 
 
 def tune_for_video() -> None:
-    """Together these save about a tenth of the time and the memory of a 4K job."""
+    """For a process that is ours alone, before torch is imported. It saves a tenth of a 4K job's time."""
     for variable, setting in _NO_SPINNING.items():
         os.environ.setdefault(variable, setting)
     # Python would otherwise look through torch's objects for garbage while importing it, and again on leaving.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
-    if platform.libc_ver()[0] == "glibc":
+    if _GLIBC:
         # Reuse freed rows of frames, in place of asking the system for new pages each time.
         for name, value in ((_ARENA_MAX, 2), (_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 256 << 20)):
-            ctypes.CDLL(None).mallopt(name, value)
+            _GLIBC.mallopt(name, value)
+
+
+def give_back_memory() -> None:
+    """Return the gaps in the heap to the system. Over a long clip they would add up."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)

@@ -16,6 +16,7 @@ from .. import media
 from ..media import Edit, Frame, Hole
 from ..motion import Motion, complete, measure_depth
 from ..nets import feature_size
+from ..process import give_back_memory
 from ..threads import MAX_WORKERS, parallel_map
 from .fill import SteadyFill
 from .gfcip import gfcip
@@ -117,6 +118,7 @@ class _Propagator:
             due = range(max(due.start, only.start - window[0].index), min(due.stop, only.stop - window[0].index))
             if due:
                 yield from self._window(window, due)
+                give_back_memory()
 
     def _window(self, window: list[Slot], due: range) -> Iterator[Finished]:
         parallel_map(lambda slot: slot.prepared(self.method.device), (slot for slot in window if slot.rows))

@@ -12,6 +12,7 @@ from typing import Any, cast
 import av
 
 from ..errors import InputError
+from ..process import give_back_memory
 from . import mp4
 from .encoders import choose_encoding
 from .footage import Footage, Layout, Timeline
@@ -38,6 +39,7 @@ class VideoWriter:
     def write_part(self, frames: Iterable[tuple[Picture, Sequence[Edit]]], first: int, folder: Path) -> None:
         if first > self.span.start:
             gc.collect()  # PyAV's objects refer to each other, and the last part's encoder holds a gigabyte
+            give_back_memory()
         encoding, path = self.encoding, folder / f"{first:09}.part"
         with _as_os_errors(), av.open(str(path.absolute()), "w", format=encoding.codec.part_format) as container:
             rate = self.like.rate.limit_denominator(1001) or _PART_RATE
