@@ -227,7 +227,7 @@ def book(
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Where to write.")] = Path("book"),
     no_solutions: NoSolutions = False,
 ) -> None:
-    """Run every lesson and render the course as HTML. It takes about seven minutes."""
+    """Run every lesson and render the course as HTML. It takes about five minutes."""
     from .lab.book import make_book
 
     make_book(output.expanduser(), solutions=not no_solutions)

@@ -30,7 +30,7 @@ def prepare(entrant: Entrant, clips: Sequence[str]) -> Fill:
     if isinstance(entrant, Mapping):
         if unsuited := {"nadir", "grow", "bridge", "adapt", "projection", "plate", "logo"} & entrant.keys():
             raise InputError(f"an evaluation takes no {min(unsuited)}")
-        return _ours(Method.load(Settings.checked(**entrant)))
+        return _ours(Method.load(Settings.checked(**{"fill": "smooth", **entrant})))
     if isinstance(entrant, Method):
         return _ours(entrant)
     if isinstance(entrant, os.PathLike):
