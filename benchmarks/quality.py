@@ -16,8 +16,6 @@ from transformers import AutoModel
 
 from daovi_lab import Recipe, inpaint, masks, media, sphere
 
-MEAN, SPREAD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-
 
 def looking_down(image: Tensor) -> Tensor:
     return sphere.to_perspective(image, (224, 224), 60, 0, -90, mode="bicubic").clamp(0, 1)
@@ -36,7 +34,7 @@ def floors(*panoramas: Path) -> None:
         ours, telea = inpaint(path, nadir=25), inpaint(path, nadir=25, method="telea")
         views = torch.stack([looking_down(media.to_tensor(each[0])) for each in (ours.before, ours.after, telea.after)])
         inside = looking_down(torch.tensor(ours.holes).float())[0] > 0.99
-        truth, *fills = dino(pixel_values=(views - MEAN) / SPREAD).last_hidden_state[:, 0]
+        truth, *fills = dino(pixel_values=media.standardised(views)).last_hidden_state[:, 0]
         rows.append(
             [edges(views[1], inside) / edges(views[0], inside), *torch.cosine_similarity(truth, torch.stack(fills))]
         )

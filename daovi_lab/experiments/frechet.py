@@ -12,13 +12,13 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..errors import InputError
+from ..media import standardised
 
 Describe = Callable[[Tensor], Tensor]  # a clip (T, 3, H, W) in 0 to 1, to a vector
 
 DINO = "facebook/dinov2-small"
 DINO_FRAMES = 8
 DINO_SIZE = (154, 308)  # whole patches of 14 pixels
-_IMAGENET = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 
 
 def frechet_distance(first: Tensor, second: Tensor) -> float:
@@ -47,7 +47,7 @@ def load_dino() -> Describe:
     def describe(clip: Tensor) -> Tensor:
         chosen = clip[torch.linspace(0, len(clip) - 1, min(DINO_FRAMES, len(clip))).round().long()]
         pictures = F.interpolate(chosen, DINO_SIZE, mode="bicubic", antialias=True)
-        return model(pixel_values=(pictures - _IMAGENET[0]) / _IMAGENET[1]).pooler_output.mean(0)
+        return model(pixel_values=standardised(pictures)).pooler_output.mean(0)
 
     return describe
 

@@ -44,7 +44,7 @@ def _parts(gap: Hole) -> Iterator[Hole]:
     for row in np.flatnonzero(gap[:, 0] & gap[:, -1]):
         labels[labels == labels[row, -1]] = labels[row, 0]
     areas = np.bincount(labels.ravel(), np.broadcast_to(sphere.area_weights(len(gap)), gap.shape).ravel(), count)[1:]
-    rays = sphere.pixel_directions(_size(gap)).numpy()
+    rays = sphere.pixel_directions(sphere.size_of(gap)).numpy()
     for label in np.argsort(-areas, kind="stable")[: min(MAX_GAPS, np.count_nonzero(areas))] + 1:
         rest = labels == label
         for _ in range(_PARTS):
@@ -57,19 +57,15 @@ def _parts(gap: Hole) -> Iterator[Hole]:
                 break
 
 
-def _size(gap: Hole) -> sphere.Size:
-    return gap.shape[0], gap.shape[1]
-
-
 def _centre(part: Hole) -> NDArray[Any]:
-    weighted = sphere.pixel_directions(_size(part)) * sphere.area_weights(len(part))[..., None]
+    weighted = sphere.pixel_directions(sphere.size_of(part)) * sphere.area_weights(len(part))[..., None]
     return sphere.normalise(weighted[torch.from_numpy(part)].sum(0) + 1e-6).numpy()
 
 
 def _view_round(part: Hole, size: sphere.Size) -> tuple[sphere.Wide, Tensor]:
     """A camera that sees a gap and its surroundings at the frame's own sharpness, and its axes."""
     centre, row = torch.from_numpy(_centre(part)), 180 / len(part)
-    rays = sphere.pixel_directions(_size(part))[torch.from_numpy(part)]
+    rays = sphere.pixel_directions(sphere.size_of(part))[torch.from_numpy(part)]
     radius = math.degrees(sphere.geodesic_distance(rays, centre).max()) + row
     reach = min(radius + min(max(CONTEXT * radius, LEAST_CONTEXT * row), MARGIN), 130)
     native = size[0] / math.pi / sphere.Wide(1, reach).focal_length

@@ -31,7 +31,7 @@ class Outline:
 
     def __init__(self, hole: Hole, small: Size) -> None:
         used = np.flatnonzero(hole.any(1))
-        self.size: Size = (hole.shape[0], hole.shape[1])
+        self.size = sphere.size_of(hole)
         self.rows = range(int(used[0]), int(used[-1]) + 1) if len(used) else range(0)
         self.where = hole[self.rows.start : self.rows.stop].copy()
         self.small = masks.fit(hole, small).copy() if len(used) else np.zeros(small, bool)
@@ -113,7 +113,7 @@ def blank(frame: Frame, hole: Hole) -> Frame:
 
 def shrunk(picture: Picture, outline: Outline) -> Frame:
     """A frame at the working size, blanked."""
-    size = (outline.small.shape[0], outline.small.shape[1])
+    size = sphere.size_of(outline.small)
     return blank(media.whole(picture) if size == picture.size else picture.small(size), outline.small)
 
 

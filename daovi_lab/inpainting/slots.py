@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..media import Frame, Hole, Picture, Pixels
 from ..motion import Measured
-from ..sphere import Size
+from ..sphere import Size, size_of
 from ..threads import while_wanted
 from .sizes import Band, Outline, painted_over, rows_round, shrunk, smoothed
 
@@ -57,7 +57,7 @@ class Slot:
 
     @property
     def size(self) -> Size:
-        return self.outline.small.shape[0], self.outline.small.shape[1]
+        return size_of(self.outline.small)
 
     def prepared(self, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
         """`small`, which the first call makes."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import cv2
 import numpy as np
@@ -26,7 +26,6 @@ Mask = Data | masks.Recipe | None
 Time = float | str | None  # seconds, or as in "1:30"
 
 _TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,4}):)?(\d{1,9}\.?\d{0,9}|\.\d{1,9})s?")
-_LAYOUTS: tuple[Layout, ...] = ("mono", "top-bottom", "side-by-side")
 
 
 def as_path(given: str | os.PathLike[str]) -> Path:
@@ -58,7 +57,7 @@ def open_sphere(clip: Data, mask: Mask, settings: Settings) -> Footage:
                 whole = replace(footage, size=size, layout="mono")
                 hole = next(masks.holes_of(whole, given, None, None if recipe else 0).read(frame)).copy()
         drawn = hole.copy()
-        for eye in (eye for layout in _LAYOUTS for eye in replace(footage, size=size, layout=layout).eyes):
+        for eye in (eye for layout in get_args(Layout) for eye in replace(footage, size=size, layout=layout).eyes):
             eye.cut(hole)[:] |= masks.fit(drawn, eye.size)
             eye.cut(hole)[:] |= sphere.cap(eye.size, settings.nadir or 0).numpy()
         return sphere.grow(torch.from_numpy(hole), (settings.grow or 0) + 540 / size[0]).numpy()

@@ -8,13 +8,12 @@ import torch
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..media import Frame, to_tensor
+from ..media import Frame, standardised, to_tensor
 
 MODEL = "facebook/sam2.1-hiera-tiny"
 SIDE = 512  # half the model's own: a quarter of the work, and a view is filled by its object anyway
 OFF, ON, TOP_LEFT, BOTTOM_RIGHT = range(4)  # what a point says
 _MEMORY = 16  # views that the model still consults
-_MEAN, _SPREAD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 
 
 @cache
@@ -52,7 +51,7 @@ class Segmenter:
             given = {"point_coords": torch.tensor(points).float()[None, None], "point_labels": torch.tensor([[labels]])}
             session.add_point_inputs(session.obj_id_to_idx(0), index, given)
             session.obj_with_new_inputs = [0]
-        found = self._model(session, frame_idx=index, frame=(to_tensor(view) - _MEAN) / _SPREAD)
+        found = self._model(session, frame_idx=index, frame=standardised(to_tensor(view)))
         self._views += 1
         session.processed_frames[index] = torch.empty(0)  # only their number matters from here on
         session.output_dict_per_obj[0]["non_cond_frame_outputs"].pop(index - _MEMORY, None)

@@ -1,7 +1,7 @@
 """Video, frame folders and photos, in and out. Stored frames are NumPy arrays (H, W, 3) in RGB."""
 
 from .files import check_output, clips_in, open_any, open_footage, staged, write_texts
-from .footage import Footage, from_array, to_eight_bits, to_frames, to_tensor
+from .footage import Footage, from_array, standardised, to_eight_bits, to_frames, to_tensor
 from .info import describe
 from .output import Output, write_footage
 from .pictures import Edit, Eye, Frame, Hole, Picture, Pixels, copy_where, edited, holes_in, whole
@@ -26,6 +26,7 @@ __all__ = [
     "open_any",
     "open_footage",
     "staged",
+    "standardised",
     "to_eight_bits",
     "to_frames",
     "to_tensor",

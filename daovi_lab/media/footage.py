@@ -141,6 +141,12 @@ def to_frames(images: Tensor, dtype: Any = np.uint8) -> Frame:
     return levels.cpu().numpy().astype(dtype, order="C")
 
 
+def standardised(images: Tensor) -> Tensor:
+    """RGB floats (..., 3, H, W) by ImageNet's mean and spread, as pretrained models take them."""
+    mean, spread = images.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    return (images - mean) / spread
+
+
 def to_eight_bits(frame: Frame) -> Frame:
     """A frame with at most 8 bits a channel."""
     return frame if frame.dtype == np.uint8 else (frame / np.float32(257)).round().astype(np.uint8)

@@ -10,7 +10,7 @@ import numpy as np
 from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
-from ..sphere import Size
+from ..sphere import Size, size_of
 from .pictures import Edit, Frame, Picture, Pixels, copy_where
 
 Colours = tuple[int, int, int, int]  # the `COLOUR_TAGS`, as code points of ITU-T H.273
@@ -70,7 +70,7 @@ class Planes:
 
     def __init__(self, samples: Sequence[NDArray[Any]], pixels: str, colours: Colours) -> None:
         self.samples, self.pixels, self.colours = samples, pixels, colours
-        self.size: Size = (samples[0].shape[0], samples[0].shape[1])
+        self.size = size_of(samples[0])
         self._rows_a_chroma = 2 if "420" in pixels else 1
 
     def rows(self, top: int, bottom: int) -> Frame:

@@ -15,13 +15,12 @@ from ..errors import InputError
 from ..process import give_back_memory
 from . import mp4
 from .encoders import choose_encoding
-from .footage import Footage, Layout, Timeline
+from .footage import DEFAULT_RATE, Footage, Layout, Timeline
 from .pictures import Edit, Picture, edited, whole
 from .planes import Planes, converted, from_rgb, tag_colours
 from .tracks import Tracks, create
 from .video_in import as_fraction, open_video, opened
 
-_PART_RATE = 30  # parts count frames; the true times come back when they are joined
 _SLACK = Fraction(1, 999)  # seconds: Matroska keeps milliseconds
 
 
@@ -42,7 +41,7 @@ class VideoWriter:
             give_back_memory()
         encoding, path = self.encoding, folder / f"{first:09}.part"
         with _as_os_errors(), av.open(str(path.absolute()), "w", format=encoding.codec.part_format) as container:
-            rate = self.like.rate.limit_denominator(1001) or _PART_RATE
+            rate = self.like.rate.limit_denominator(1001) or DEFAULT_RATE  # the true times come back in `finish`
             stream = cast(av.VideoStream, container.add_stream(encoding.codec.encoder, rate, encoding.options))
             context = stream.codec_context
             context.height, context.width = self.like.size

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .. import sphere
 from ..errors import InputError
-from ..media import Footage, Hole
+from ..media import Footage, Hole, standardised
 from ..media.images import image_files, read_values
 from ..sphere import Size, size_of
 from .depth import to_nearness
@@ -81,8 +81,7 @@ class DepthModel:
     def __call__(self, index: int, frame: Tensor, hole: Hole) -> Tensor:
         side = self.patch * math.ceil(max(frame.shape[1], 196) / self.patch)
         faces = sphere.to_cube(frame, side, FACE_FOV, "bicubic")
-        mean, spread = frame.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]  # ImageNet's
-        found = self.model.to(frame.device)(pixel_values=(faces - mean) / spread).predicted_depth[:, None]
+        found = self.model.to(frame.device)(pixel_values=standardised(faces)).predicted_depth[:, None]
         found = F.interpolate(found, (side, side), mode="bilinear")
         return join_faces(1 / found.clamp_min(1e-3) if self.metric else found, sphere.coarse_size(size_of(frame)))
 

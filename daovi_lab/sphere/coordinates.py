@@ -10,15 +10,17 @@
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 Size = tuple[int, int]  # (height, width)
 Device = torch.device | str | None
 
 
-def size_of(image: Tensor) -> Size:
+def size_of(image: Tensor | NDArray[Any]) -> Size:
     """(H, W) of (..., H, W)."""
     return image.shape[-2], image.shape[-1]
 
