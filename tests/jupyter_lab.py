@@ -79,7 +79,7 @@ class Notebook:
     """A notebook that is open in JupyterLab, with a kernel."""
 
     def __init__(self, page, lab, name):
-        self.page = page
+        self.page, self.name = page, name
         page.goto(f"{lab[0]}lab/tree/{name}?reset&token={lab[1]}")
         page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'", timeout=90_000

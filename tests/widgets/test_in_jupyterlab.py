@@ -40,8 +40,14 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def open_notebook(folder, browser):
-    with server(folder, ("daovi_lab", "lab", ".")) as lab, watched_page(browser) as page:
+def lab(folder):
+    with server(folder, ("daovi_lab", "lab", ".")) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def open_notebook(folder, browser, lab):
+    with watched_page(browser) as page:
         page.goto(f"{lab[0]}?token={lab[1]}")
         expect(page.get_by_role("heading", name="00 · Quickstart")).to_be_visible()
         notebook = Notebook.empty(page, lab, folder)
@@ -329,11 +335,15 @@ def test_a_slider_redraws(notebook):
     expect(output.get_by_role("img", name="size 20")).to_be_visible()
 
 
-def test_a_viewer_still_works_when_its_notebook_is_opened_again(notebook):
-    notebook.show("dl.Viewer(compass)")
-    notebook.command("docmanager:save")
-    notebook.page.reload()
-    expect(notebook.page.get_by_role("button", name="Nadir")).to_be_visible()
+def test_a_viewer_still_works_when_its_notebook_is_opened_again(folder, browser, lab):
+    with watched_page(browser) as page:  # a page of its own: a reload may leave the notebook with a new kernel
+        notebook = Notebook.empty(page, lab, folder)
+        notebook.value("0", START)
+        notebook.show("dl.Viewer(compass)")
+        notebook.command("docmanager:save")
+        page.goto(f"{lab[0]}lab/tree/{notebook.name}?reset")
+        expect(page.get_by_role("button", name="Nadir")).to_be_visible()
+        assert page.faults == []
 
 
 def test_a_boxed_object_is_followed_shown_and_saved(notebook, folder):
