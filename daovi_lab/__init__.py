@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .masks import Recipe
     from .records import record
     from .show import Viewer
+    from .stereo import rig_depth
     from .sweeps import sweep
     from .training import train
     from .widgets import Studio
@@ -38,6 +39,7 @@ __all__ = [
     "inpaint_file",
     "inpaint_folder",
     "record",
+    "rig_depth",
     "sweep",
     "train",
 ]
@@ -50,11 +52,12 @@ _HOMES = {
     "demo_film": "demo",
     "evaluate": "experiments",
     "record": "records",
+    "rig_depth": "stereo",
     "sweep": "sweeps",
     "train": "training",
 }
 _PACKAGES = (
-    *("sphere", "media", "scenes", "nets", "motion", "masks", "inpainting", "training"),
+    *("sphere", "media", "scenes", "nets", "motion", "masks", "inpainting", "stereo", "training"),
     *("show", "experiments", "sweeps", "widgets", "course"),
 )
 _SHOW_THEMSELVES = {"jobs.api": "Result", "scenes.render": "Film", "media.footage": "Footage"}

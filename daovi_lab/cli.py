@@ -26,6 +26,11 @@ def _setting(metavar: str, text: str) -> Any:
     return Option(metavar=metavar, help=text, show_default=False)
 
 
+def _given(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
+    """Those of a command's arguments that the user set, but for some `others`."""
+    return {name: value for name, value in arguments.items() if value is not None and name not in others}
+
+
 @app.command()
 def inpaint(
     clip: Annotated[Path, Argument(metavar="INPUT", help="A 360° video or photo, or a folder of frames or clips.")],
@@ -54,7 +59,7 @@ def inpaint(
         str | None, _setting("NAME", "daovi (default), propagate, gfcip, telea; propainter, sttn or fuseformer.")
     ] = None,
     checkpoint: Annotated[Path | None, _setting("FILE", "A network from `train`. Default: the shipped one.")] = None,
-    flow: Annotated[str | None, _setting("NAME", "dis (default), raft, raft-small, or RAFT's weights.")] = None,
+    flow: Annotated[str | None, _setting("NAME", "dis (default), raft-mini, raft, raft-small, or a file.")] = None,
     depth: Annotated[str | None, _setting("NAME", "motion (default), none, a folder of maps, or a hub model.")] = None,
     adapt: Annotated[float | None, _setting("SECONDS", "First fine-tune the network on the clip itself.")] = None,
     epsilon: Annotated[float | None, _setting("DEGREES", "The geodesic test's threshold. Default: 0.4°.")] = None,
@@ -66,17 +71,12 @@ def inpaint(
     overwrite: Overwrite = False,
 ) -> None:
     """Remove what a mask or a nadir cap covers, and fill the hole."""
+    options = _given(locals(), "clip", "output", "mask")
+    options["progress"] = sys.stderr.isatty()
     tune_for_video()
     from .jobs import inpaint_file, inpaint_folder
     from .media import clips_in
 
-    given = {"nadir": nadir, "grow": grow, "method": method, "checkpoint": checkpoint, "flow": flow, "depth": depth}
-    given |= {"adapt": adapt, "epsilon": epsilon, "consistency": consistency, "device": device}
-    given |= {"bridge": bridge, "fill": fill, "plate": plate, "logo": logo, "projection": projection}
-    given |= {"working_width": working_width}
-    given |= {"start": start, "end": end, "codec": codec, "lossless": lossless, "overwrite": overwrite}
-    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    options["progress"] = sys.stderr.isatty()
     if not clips_in(clip.expanduser()):
         print(f"Wrote {output}: {inpaint_file(clip, output, mask, **options)}.")
         return
@@ -99,6 +99,57 @@ def info(clip: Annotated[Path, Argument(metavar="INPUT", help="A video, a photo 
     print(describe(clip.expanduser()))
 
 
+RigFolder = Annotated[Path, Argument(metavar="RIG_FOLDER", help="A calibration, and a folder of frames a camera.")]
+Calibration = Annotated[Path | None, _setting("FILE", "The calibration. Default: the one in the folder.")]
+Unit = Annotated[str | None, _setting("NAME", "m, cm or mm: the unit of poses.txt, which states none.")]
+Fov = Annotated[float | None, _setting("DEGREES", "Of each lens. Default: as calibrated, or up to 220°.")]
+MinDepth = Annotated[float | None, _setting("METRES", "Default: as calibrated, or 2.6 times the rig's radius.")]
+
+
+@app.command()
+def depth(
+    folder: RigFolder,
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Gets panorama and inverse_depth.")],
+    method: Annotated[str | None, _setting("NAME", "romnistereo (default) or sweep; omnimvs or sweepnet.")] = None,
+    checkpoint: Annotated[Path | None, _setting("FILE", "A network from `train`. Default: the shipped one.")] = None,
+    width: Annotated[int | None, _setting("PIXELS", "Of the panoramas. Default: as fine as the cameras.")] = None,
+    depth_width: Annotated[int | None, _setting("PIXELS", "Of the depth maps. Default: 640.")] = None,
+    band: Annotated[float | None, _setting("DEGREES", "Find depth only this near the horizon. Default: 90°.")] = None,
+    refine: Annotated[bool, Option("--refine", help="First correct the cameras' poses from the frames.")] = False,
+    ply: Annotated[bool, Option("--ply", help="Write a point cloud of each frame too.")] = False,
+    calibration: Calibration = None,
+    unit: Unit = None,
+    fov: Fov = None,
+    min_depth: MinDepth = None,
+    device: Annotated[str | None, _setting("NAME", "A torch device. Default: cpu.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Turn the frames of a fisheye rig into stitched panoramas with metric depth."""
+    options = _given(locals(), "folder", "output")
+    tune_for_video()
+    from .stereo import rig_depth
+
+    print(f"Wrote {output}: {rig_depth(folder, output, progress=sys.stderr.isatty(), **options)}.")
+
+
+@app.command()
+def rig(
+    folder: RigFolder,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="A picture of the matches.")] = None,
+    calibration: Calibration = None,
+    unit: Unit = None,
+    fov: Fov = None,
+    min_depth: MinDepth = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Check whether a rig's calibration fits its frames. The exit status is 1 unless it does."""
+    options = _given(locals(), "folder", "output", "overwrite")
+    from .stereo import check_rig
+
+    print(checked := check_rig(folder, output, overwrite=overwrite, **options))
+    raise typer.Exit(not checked.fits)
+
+
 @app.command()
 def train(
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="The run's folder. Repeat to resume.")],
@@ -116,7 +167,7 @@ def train(
     ] = None,
     device: Annotated[str | None, _setting("NAME", "A torch device. Default: a GPU if there is one.")] = None,
 ) -> None:
-    """Train DAOVI, a baseline, or a network that completes flow or depth."""
+    """Train DAOVI, a baseline, a network that completes flow or depth, or one for stereo."""
     from . import training
 
     given = {"data.clips": data, "steps": steps, "minutes": minutes, "device": device}

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 EXAMPLES = (
-    *("sphere", "media", "scenes", "motion", "masks", "inpainting", "assets/panoramas"),
+    *("sphere", "media", "scenes", "motion", "masks", "inpainting", "stereo", "assets/panoramas"),
     *(
         "experiments/cases.py",
         "nets/completion.py",
@@ -13,6 +13,8 @@ EXAMPLES = (
         "training/clips.py",
         "training/examples.py",
         "training/inpainting.py",
+        "training/pairs.py",
+        "training/rigs.py",
     ),
 )
 NETWORKS = (*EXAMPLES, "nets", "training", "assets/weights")

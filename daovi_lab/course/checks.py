@@ -13,6 +13,7 @@ from ..experiments.intervals import Interval
 from ..experiments.similarity import decibels
 from ..jobs import Result, inpaint
 from ..masks import Recipe
+from ..nets import omnimvs
 from ..training import losses
 
 Answer = Callable[..., Any]
@@ -300,3 +301,37 @@ def flicker_ratio(answer: Answer) -> None:
     steps = np.where(hole, 6, 2)[..., None].repeat(3, -1)
     frames = np.stack([100 + steps * (t % 2) for t in range(5)]).astype(np.uint8)
     _expect(answer(frames, hole), 3, "when the hole goes up and down by 6 levels and the rest by 2")
+
+
+@_judge
+def parallax(answer: Answer) -> None:
+    for baseline, distance in ((0.3, 2.0), (0.85, 0.9)):
+        rays = torch.tensor([[baseline / 2, 0, distance], [-baseline / 2, 0, distance]])
+        angle = sphere.geodesic_distance(*rays).rad2deg()
+        _expect(answer(baseline, distance), angle, f"for cameras {baseline} m apart and {distance} m away", 0.01)
+
+
+@_judge
+def equidistant_pixel(answer: Answer) -> None:
+    directions = sphere.normalise(_noise(20, 3) - 0.5)
+    right = sphere.KannalaBrandt((1, 1), (120, 120), (0, 0)).project(directions)
+    _expect(answer(directions, 120), right, "for directions in front of the lens and behind it", 0.01)
+
+
+@_judge
+def parabola_shift(answer: Answer) -> None:
+    for lowest in (0.3, -0.45):
+        costs = [2 + 3 * (step - lowest) ** 2 for step in (-1, 0, 1)]
+        _expect(answer(*costs), lowest, "for the costs {:.2f}, {:.2f} and {:.2f}".format(*costs))
+
+
+@_judge
+def soft_argmin(answer: Answer) -> None:
+    costs = 6 * _noise(9, 2, 3)
+    _expect(answer(costs), 8 * omnimvs.soft_argmin(costs[None])[0], "for nine spheres")
+
+
+@_judge
+def blend_opposites(answer: Answer) -> None:
+    front, back, logit = _noise(4, 5), _noise(4, 5, seed=1), 4 * _noise(5, seed=2) - 2
+    _expect(answer(front, back, logit), torch.lerp(back, front, logit.sigmoid()), "for four channels of five cells")

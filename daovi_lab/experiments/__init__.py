@@ -5,6 +5,7 @@ from .experiment import Experiment
 from .frechet import frechet_distance
 from .intervals import Interval
 from .job import DEFAULT_METHODS, evaluate, export_test_set
+from .rigs import score_rig_method
 from .scores import METRICS, score_clip
 from .similarity import frame_scores
 
@@ -19,4 +20,5 @@ __all__ = [
     "frame_scores",
     "frechet_distance",
     "score_clip",
+    "score_rig_method",
 ]

@@ -13,12 +13,11 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from .. import media, motion, revision
+from .. import media, revision
 from ..devices import best_device, usable_device
 from ..errors import InputError
 from ..inpainting.method import Method
 from ..training import Trained, make_task, train_with
-from ..training.clips import find_clips
 from ..training.examples import Cache
 from ..training.run_folder import Record
 from . import plugins
@@ -37,9 +36,7 @@ def check(experiment: Experiment) -> None:
     if experiment.trains:
         settings = experiment.training
         with torch.random.fork_rng([]):
-            make_task(settings, _modify(experiment))
-        motion.find_estimator(settings.data.flow)
-        find_clips(settings.data, settings.model.frames)
+            make_task(settings, _modify(experiment)).sources(settings.data)
     else:
         _entrant(experiment, None, "cpu")
     for name, protocol in experiment.tests.items():

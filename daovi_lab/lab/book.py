@@ -22,9 +22,10 @@ from ..course.verdicts import REFUTED
 from ..errors import InputError, check_folder
 from ..kernels import execute
 from ..media import write_texts
+from ..widgets.stills import PLOTLY
 from .copies import lessons, read_lesson
 
-WIDGET, PLOTLY = "application/vnd.jupyter.widget-view+json", "application/vnd.plotly.v1+json"
+WIDGET = "application/vnd.jupyter.widget-view+json"
 CELL_SECONDS = 1200
 _OWN_FILE = re.compile(r"(\d\d_\w+|index)\.html|book\.css|plotly\.min\.js|\.DS_Store|Thumbs\.db")
 _PAGE = """<!doctype html>

@@ -2,6 +2,7 @@
 
 from .files import check_output, clips_in, open_any, open_footage, staged, write_texts
 from .footage import Footage, from_array, standardised, to_eight_bits, to_frames, to_tensor
+from .images_out import encoded
 from .info import describe
 from .output import Output, write_footage
 from .pictures import Edit, Eye, Frame, Hole, Picture, Pixels, copy_where, edited, holes_in, whole
@@ -21,6 +22,7 @@ __all__ = [
     "copy_where",
     "describe",
     "edited",
+    "encoded",
     "from_array",
     "holes_in",
     "open_any",

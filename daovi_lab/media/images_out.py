@@ -32,7 +32,7 @@ class FolderWriter:
 
     def write_part(self, frames: Iterable[tuple[Picture, Sequence[Edit]]], first: int, folder: Path) -> None:
         for index, (picture, edits) in enumerate(frames, first):
-            (folder / self._name(index)).write_bytes(_exactly(edited(whole(picture), edits), ".png"))
+            (folder / self._name(index)).write_bytes(encoded(edited(whole(picture), edits), ".png"))
 
     def last_written(self, stop: int, folder: Path) -> Picture:
         return Pixels(read_image(folder / self._name(stop - 1)))
@@ -68,7 +68,7 @@ class PhotoWriter(FolderWriter):
     def _write(self, frame: Frame, path: Path) -> list[str]:
         tags, deep = _tags(self.like, tiff=self.suffix in (".tif", ".tiff")), frame.dtype == np.uint16
         if deep and self.suffix in _DEEP_SUFFIXES:  # which Pillow cannot write
-            content = _exactly(frame, self.suffix)
+            content = encoded(frame, self.suffix)
             if self.suffix != ".png":
                 path.write_bytes(content)
                 return ["the photo's tags (a 16-bit PNG keeps them)"]
@@ -88,7 +88,7 @@ class PhotoWriter(FolderWriter):
         return dropped + ["the photo's tags"] * (self.suffix == ".bmp")
 
 
-def _exactly(frame: Frame, suffix: str) -> bytes:
+def encoded(frame: Frame, suffix: str) -> bytes:
     return cv2.imencode(suffix, swap_red_and_blue(frame))[1].tobytes()
 
 

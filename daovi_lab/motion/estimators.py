@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
+from ..nets import SHIPPED
 from .raft import MODELS, load_raft
 
 # Takes two batches of RGB pictures (B, 3, h, w) in 0 to 1, and gives the flow in pixels (B, 2, h, w)
@@ -32,6 +33,7 @@ def dis(first: Tensor, second: Tensor) -> Tensor:
     return torch.from_numpy(np.stack(flows)).to(first.device).movedim(-1, 1)
 
 
+OURS = "raft-mini"  # the shipped weights of our own RAFT
 ESTIMATORS: dict[str, FlowEstimator] = {"dis": dis}
 
 
@@ -41,7 +43,8 @@ def find_estimator(name: str | Path) -> FlowEstimator:
         return ESTIMATORS[str(name)]
     if name in MODELS:
         return load_raft(name)
-    if (path := Path(name).expanduser()).is_file():
+    path = SHIPPED.with_stem("raft") if name == OURS else Path(name).expanduser()
+    if (path := path / "model.safetensors" if path.is_dir() else path).is_file():
         return load_raft(str(path), path.stat().st_mtime)
-    names = ", ".join(map(repr, [*ESTIMATORS, *MODELS]))
+    names = ", ".join(map(repr, [*ESTIMATORS, OURS, *MODELS]))
     raise InputError(f"flow should be {names} or a file of RAFT's weights, not {str(name)!r}")

@@ -1,9 +1,9 @@
-"""Modules that take and return tensors: DAOVI, its parts, and the baselines."""
+"""Modules that take and return tensors: DAOVI, its parts, the baselines, and the networks that match pictures."""
 
 from .architecture import ARCHITECTURES, Architecture
 from .attention import DenseAttention, SparseAttention
 from .baselines import FuseFormer, Sttn
-from .checkpoints import SHIPPED, build, load_completion, load_inpainter, load_network, save_network
+from .checkpoints import SHIPPED, build, is_checkpoint, load_completion, load_inpainter, load_network, save_network
 from .codec import BlendDecoder, Encoder, RgbDecoder
 from .completion import Completion, Guesses
 from .daovi import Daovi, Inpainter
@@ -11,7 +11,12 @@ from .deformable import DeformableConv
 from .discriminator import Discriminator
 from .inputs import CUES, OFFERS, Inputs, Painted, feature_size, in_holes
 from .layers import ACDConv, SphereConv
+from .matching import RigMethod
 from .odafp import ODAFP, DistortionGuidance, OffsetNetwork, Sampling
+from .omnimvs import OmniMvs
+from .raft import Raft
+from .romnistereo import RomniStereo
+from .sweepnet import SweepNet
 from .transformer import VideoTransformer
 
 __all__ = [
@@ -35,16 +40,22 @@ __all__ = [
     "Inpainter",
     "Inputs",
     "OffsetNetwork",
+    "OmniMvs",
     "Painted",
+    "Raft",
     "RgbDecoder",
+    "RigMethod",
+    "RomniStereo",
     "Sampling",
     "SparseAttention",
     "SphereConv",
     "Sttn",
+    "SweepNet",
     "VideoTransformer",
     "build",
     "feature_size",
     "in_holes",
+    "is_checkpoint",
     "load_completion",
     "load_inpainter",
     "load_network",

@@ -4,9 +4,21 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ..settings import PAPER_EPSILON, Checked
+from ..settings import NETWORKS, PAPER_EPSILON, Checked
 
-Network = Literal["daovi", "propainter", "sttn", "fuseformer", "flow-completion", "depth-completion"]
+Network = Literal[
+    "daovi",
+    "propainter",
+    "sttn",
+    "fuseformer",
+    "flow-completion",
+    "depth-completion",
+    "sweepnet",
+    "omnimvs",
+    "romnistereo",
+    "raft",
+    "raft-stereo",
+]
 Width = Annotated[int, Field(ge=1, le=2048)]
 SPHERE_AWARE = ("geodesic", "depth", "acdconv", "guidance", "sphere_padding")
 
@@ -44,6 +56,17 @@ class Architecture(Checked):
     depth_completion: bool = False
     modified_by: str | None = None  # names a user's function that altered the network. It is a label, and never run.
 
+    # For the networks that match pictures.
+    channels: int = Field(default=4, ge=4, le=64)  # the slides' subscript
+    spheres: int = Field(default=96, ge=8, le=192)
+    iterations: int = Field(default=12, ge=1, le=64)
+    update_width: int = Field(default=64, ge=8, le=256, multiple_of=2)
+    update_levels: int = Field(default=1, ge=1, le=4)
+    adaptive_weighting: bool = True
+    grid_embedding: bool = True
+    warm_start: bool = False  # ours: begin at the best match, and not at infinity
+    borrowing: bool = False  # ours: an update may take over a neighbour's estimate
+
     @property
     def features(self) -> int:
         """Channels between the encoder and the decoder."""
@@ -52,7 +75,7 @@ class Architecture(Checked):
     @property
     def frames(self) -> int:
         """How many it takes at a time in training."""
-        return 2 if self.network.endswith("completion") else self.local_frames + self.reference_frames
+        return self.local_frames + self.reference_frames if self.network in NETWORKS else 2
 
     @property
     def blends(self) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,23 @@ from .architecture import Architecture
 from .baselines import FuseFormer, Sttn
 from .completion import Completion, Field
 from .daovi import Daovi, Inpainter
+from .omnimvs import OmniMvs
+from .raft import Raft
+from .romnistereo import RomniStereo
+from .sweepnet import SweepNet
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parents[1] / "assets" / "weights" / "small.safetensors"
 _KEY = "daovi-lab"
+_CLASSES: dict[str, Callable[[Architecture], nn.Module]] = {
+    "sttn": Sttn,
+    "fuseformer": FuseFormer,
+    "sweepnet": SweepNet,
+    "omnimvs": OmniMvs,
+    "romnistereo": RomniStereo,
+    "raft": Raft,
+    "raft-stereo": Raft,
+}
 
 Modify = Callable[[Any], object]  # alters a newly built network in place
 
@@ -29,7 +43,7 @@ def build(design: Architecture) -> nn.Module:
     """The untrained network that `design` describes."""
     if design.network.endswith("completion"):
         return Completion("flow" if design.network == "flow-completion" else "depth")
-    return {"sttn": Sttn, "fuseformer": FuseFormer}.get(design.network, Daovi)(design)
+    return _CLASSES.get(design.network, Daovi)(design)
 
 
 def fingerprint(tensors: dict[str, Tensor]) -> str:
@@ -48,6 +62,13 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], notes: dict[str, Any])
         file.write(safetensors.torch.save(tensors, {_KEY: json.dumps(notes)}))
         file.flush()
         os.fsync(file.fileno())
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Whether a file is one of ours."""
+    with suppress(safetensors.SafetensorError), safetensors.safe_open(path, "pt") as file:
+        return _KEY in (file.metadata() or {})
+    return False
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -107,7 +128,7 @@ def load_inpainter(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None
     """`load_network`, for one that fills holes. By default it is the shipped DAOVI."""
     network = load_network(path, modify, **switches)
     if not isinstance(network, Inpainter):
-        raise InputError(f"{path} holds a network that completes {network.field}, not one that fills frames")
+        raise InputError(f"{path} holds a {type(network).__name__} network, not one that fills frames")
     return network
 
 

@@ -66,6 +66,13 @@ def activate(features: Tensor) -> Tensor:
     return F.leaky_relu(features, LEAK)
 
 
+@torch.no_grad()
+def _start(layer: nn.Conv2d, gain: float) -> None:
+    if not layer.weight.is_meta:  # there it would import torch's compiler, which takes over a second
+        nn.init.kaiming_normal_(layer.weight, LEAK).mul_(gain)
+    layer.get_parameter("bias").zero_()
+
+
 class SphereConv(nn.Conv2d):
     """A 3×3 convolution of (N, C, H, W), padded by `pad`. `gain` scales its first weights; 0 starts it silent."""
 
@@ -82,13 +89,39 @@ class SphereConv(nn.Conv2d):
     ) -> None:
         super().__init__(inputs, outputs, 3, stride, dilation=dilation, groups=groups)
         self.on_sphere = on_sphere
-        with torch.no_grad():
-            if not self.weight.is_meta:  # there it would import torch's compiler, which takes over a second
-                nn.init.kaiming_normal_(self.weight, LEAK).mul_(gain)
-            self.get_parameter("bias").zero_()
+        _start(self, gain)
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(pad(input, self.dilation[0], self.dilation[1], self.on_sphere))
+
+
+def pad_band(features: Tensor, rim: int, wraps: bool) -> Tensor:
+    """Pad (N, C, H, W) by repeating its edge, but across the seam if it is a band that `wraps` round the sphere."""
+    if wraps:
+        return F.pad(sphere.pad(features, 0, rim), (0, 0, rim, rim), "replicate")
+    return F.pad(features, (rim,) * 4, "replicate")
+
+
+def band_blur(features: Tensor, radius: int) -> Tensor:
+    """The mean of a band (N, C, H, W) over squares that reach `radius` pixels."""
+    side, padded = 2 * radius + 1, pad_band(features, radius, True).contiguous(memory_format=torch.channels_last)
+    return F.avg_pool2d(F.avg_pool2d(padded, (side, 1), 1), (1, side), 1)
+
+
+class BandConv(nn.Conv2d):
+    """A 3×3 convolution of a picture that has a top and a bottom, and that either `wraps` or has sides too."""
+
+    def __init__(self, inputs: int, outputs: int, wraps: bool, *, dilation: int = 1, gain: float = 1.0) -> None:
+        super().__init__(inputs, outputs, 3, padding=(dilation, 0 if wraps else dilation), dilation=dilation)
+        self.wraps = wraps
+        _start(self, gain)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.wraps:  # as `sphere.pad`, but it keeps the channels last in memory
+            rim = self.dilation[1]
+            pixels = input.permute(0, 2, 3, 1)
+            input = torch.cat([pixels[:, :, -rim:], pixels, pixels[:, :, :rim]], 2).permute(0, 3, 1, 2)
+        return super().forward(input)
 
 
 class ACDConv(nn.Module):

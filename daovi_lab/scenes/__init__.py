@@ -1,10 +1,11 @@
 """A small seeded ray caster, for clips whose true background, flow, depth and pose are known."""
 
+from .cluttered import cluttered_scene
 from .flaws import add_flaws
 from .paths import GAITS
-from .render import Film, Layer, View, film, render
+from .render import Film, Layer, View, distances, film, render
 from .scene import PANORAMAS, Scene, load_panorama, make_scene
-from .varied import varied_scene
+from .varied import between, varied_scene
 
 __all__ = [
     "GAITS",
@@ -14,6 +15,9 @@ __all__ = [
     "Scene",
     "View",
     "add_flaws",
+    "between",
+    "cluttered_scene",
+    "distances",
     "film",
     "load_panorama",
     "make_scene",

@@ -86,6 +86,13 @@ def render(scene: Scene, time: float, camera: Camera) -> View:
     return View(scene, time, camera, layer(1), layer(0), hole.view(size), rotation, position)
 
 
+def distances(scene: Scene, time: float, camera: Camera) -> Tensor:
+    """The `depth` (H, W) of what `render` would show, without the cost of its picture."""
+    rotation, position = scene.camera_pose(time)
+    rays = sphere.turn(sphere.rays(camera), rotation).flatten(0, 1)
+    return Instant(scene, time).cast(position, rays)[1].distance.view(camera.size)
+
+
 def _outline(labels: Tensor) -> Tensor:
     """The pixels (H, W) with a neighbour of another label."""
     across, down = labels[:, 1:] != labels[:, :-1], labels[1:] != labels[:-1]

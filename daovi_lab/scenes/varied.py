@@ -47,17 +47,17 @@ def varied_scene(seed: int, panoramas: Sequence[Path] = (), seconds: float = 2.0
 
     sun, ground = find_sun(surroundings, random.uniform(35, 70)), FLOOR if random.random() < 0.75 else PAVING
     shade = random.uniform(0.9, 1.2) if ground == FLOOR else random.uniform(0.3, 0.7)
-    tile = _between(random, 1.5, 8)
+    tile = between(random, 1.5, 8)
     return Scene(surroundings, blur_levels(textures), (shade,) * 3, lane, tuple(cast), sun, camera_pose, ground, tile)
 
 
-def _between(random: Random, low: float, high: float) -> float:
+def between(random: Random, low: float, high: float) -> float:
     """A number that is as likely in each doubling."""
     return math.exp(random.uniform(math.log(low), math.log(high)))
 
 
 def _aside(random: Random, near: float, far: float) -> float:
-    return random.choice([-1, 1]) * _between(random, near, far)
+    return random.choice([-1, 1]) * between(random, near, far)
 
 
 def _gait(random: Random) -> Gait:
@@ -66,17 +66,17 @@ def _gait(random: Random) -> Gait:
     if kind < 0.22:
         return Gait(0, 0, 0, 0)
     if kind < 0.62:
-        return Gait(_between(random, 0.15, 2), random.uniform(0, 0.03), _between(random, 0.1, 3), tempo)
-    return Gait(_between(random, 2, 12), random.uniform(0, 0.01), _between(random, 0.02, 0.8), tempo)
+        return Gait(between(random, 0.15, 2), random.uniform(0, 0.03), between(random, 0.1, 3), tempo)
+    return Gait(between(random, 2, 12), random.uniform(0, 0.01), between(random, 0.02, 0.8), tempo)
 
 
 def _creep(random: Random) -> Gait:
-    return Gait(_between(random, 0.01, 0.6), random.uniform(0, 0.004), _between(random, 0.02, 1), random.uniform(1, 8))
+    return Gait(between(random, 0.01, 0.6), random.uniform(0, 0.004), between(random, 0.02, 1), random.uniform(1, 8))
 
 
 def _photo_solid(random: Random, half: Triple, *, rounded: bool = False) -> Solid:
     light = random.uniform(0.8, 1.7)
-    return Solid(half, (light,) * 3, random.choice(WALLS), rounded, _between(random, 1.5, 10))
+    return Solid(half, (light,) * 3, random.choice(WALLS), rounded, between(random, 1.5, 10))
 
 
 def _drifting(name: str, solid: Solid, start: Triple, velocity: Triple = (0, 0, 0), yaw: float = 0) -> Thing:
@@ -86,11 +86,11 @@ def _drifting(name: str, solid: Solid, start: Triple, velocity: Triple = (0, 0, 
 
 def _buildings(random: Random, lane: float) -> list[Thing]:
     """Nothing, a wall or two along the lane, or a corridor with a ceiling."""
-    sides, reach = random.choice([0, 0, 1, 2, 2, 3]), lane / 2 + _between(random, 3, 25)
+    sides, reach = random.choice([0, 0, 1, 2, 2, 3]), lane / 2 + between(random, 3, 25)
     height = random.uniform(2.4, 4.5) if sides == 3 else random.uniform(1, 9)
     walls = []
     for side in random.sample([-1, 1], min(sides, 2)):
-        centre = (side * _between(random, 1.3, 7), -height / 2, lane / 2)
+        centre = (side * between(random, 1.3, 7), -height / 2, lane / 2)
         walls.append(_drifting("wall", _photo_solid(random, (0.2, height / 2, reach)), centre))
     if sides == 3:
         ceiling = replace(_photo_solid(random, (7, 0.1, reach)), texture=CEILING)
@@ -102,7 +102,7 @@ def _movers(random: Random, lane: float) -> list[Thing]:
     """People who walk or fidget, and traffic."""
     movers = []
     for _ in range(random.randint(0, 2 if lane else 5)):
-        start, speed = (_aside(random, 0.9, 4), random.uniform(-2, lane + 2)), _between(random, 0.08, 1.8)
+        start, speed = (_aside(random, 0.9, 4), random.uniform(-2, lane + 2)), between(random, 0.08, 1.8)
         movers.append(things.person(random, start, random.choice([0, 180]) + random.gauss(0, 20), speed=speed))
     for _ in range(random.randint(0, 2)):
         half = (random.uniform(0.4, 1), random.uniform(0.4, 1.4), random.uniform(0.5, 3))
@@ -120,7 +120,7 @@ def _riders(random: Random, gait: Gait, carrier: Callable[[float], Pose]) -> lis
     if random.random() < (0.7 if gait.speed > 2 else 0.2):
         solids, centres = [], []
         for _ in range(random.randint(1, 4)):
-            half = (_between(random, 0.04, 0.6), _between(random, 0.05, 0.4), _between(random, 0.1, 1.2))
+            half = (between(random, 0.04, 0.6), between(random, 0.05, 0.4), between(random, 0.1, 1.2))
             solids.append(replace(_photo_solid(random, half, rounded=random.random() < 0.5), tile=2.0))
             below = half[1] + solids[-1].round * half[0] + random.uniform(0.25, 0.6)
             centres.append([random.gauss(0, 0.35), below, random.gauss(0, 0.5)])

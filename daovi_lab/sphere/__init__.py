@@ -23,21 +23,29 @@ from .coordinates import (
     wrap_pixel,
 )
 from .filters import COARSE_HEIGHT, coarse_size, fill_smoothly, interpolate, slopes, soften, spread, tangents
+from .fisheyes import DoubleSphere, KannalaBrandt, Lens, OCam, off_axis
 from .quality import psnr, ws_psnr
 from .regions import cap, grow
 from .rotation import fit_rotation, look, rotate, rotation_matrix, turn
 from .sampling import Interpolation, pad, resize, sample, sample_lonlat
+from .sweep import Sweep, Window
 from .views import CUBE_FACES, from_cube, from_perspective, to_cube, to_perspective
 
 __all__ = [
     "COARSE_HEIGHT",
     "CUBE_FACES",
     "Camera",
+    "DoubleSphere",
     "Equirectangular",
     "Interpolation",
+    "KannalaBrandt",
+    "Lens",
+    "OCam",
     "Pinhole",
     "Size",
+    "Sweep",
     "Wide",
+    "Window",
     "area_weights",
     "cap",
     "coarse_size",
@@ -57,6 +65,7 @@ __all__ = [
     "lonlat_to_pixel",
     "look",
     "normalise",
+    "off_axis",
     "pad",
     "pixel_directions",
     "pixel_grid",

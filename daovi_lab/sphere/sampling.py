@@ -31,8 +31,9 @@ def pad(image: Tensor, rows: int, columns: int | None = None, *, pixel_flow: boo
             edge = (edge + edge.roll(1, -1)) / 2
         return edge * edge.new_tensor([1, -1]).view(2, 1, 1) if pixel_flow else edge
 
-    tall = torch.cat([over_pole(image[..., :rows, :]), image, over_pole(image[..., height - rows :, :])], -2)
-    return torch.cat([tall[..., width - columns :], tall, tall[..., :columns]], -1)
+    if rows:
+        image = torch.cat([over_pole(image[..., :rows, :]), image, over_pole(image[..., height - rows :, :])], -2)
+    return torch.cat([image[..., width - columns :], image, image[..., :columns]], -1)
 
 
 def sample_lonlat(

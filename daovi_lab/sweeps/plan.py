@@ -45,7 +45,9 @@ def _plan(typed: Mapping[str, Any], home: Path, folder: Path, changes: Mapping[s
     sweep = SweepFile.checked(
         **{key: value for key, value in {**typed, **changes}.items() if key in SweepFile.model_fields}
     )
-    notebook = Notebook(origin("notebook") / (sweep.notebook or NOTEBOOKS / "experiment.ipynb").expanduser(), home)
+    named = (sweep.notebook or NOTEBOOKS / "experiment.ipynb").expanduser()
+    own, shipped = origin("notebook") / named, NOTEBOOKS / named
+    notebook = Notebook(shipped if shipped.is_file() and not own.exists() else own, home)
     shared = notebook.spelled(parameters_in(typed, notebook.names), home)
     changed = notebook.spelled(parameters_in(changes, notebook.names), Path.cwd())
     arms = sweep.all_arms(partial(notebook.spelled, folder=home))

@@ -46,10 +46,8 @@ class Clip:
 def find_clips(data: Data, shortest: int) -> tuple[list[Clip], list[Clip]]:
     """The clips to train on, and those to validate on. A clip needs `shortest` frames."""
     if data.clips is None:
-        panoramas = _panoramas(data.panoramas.expanduser()) if data.panoramas else list(scenes.PANORAMAS.values())
-        source = _identity(panoramas)
-        seeds = range(data.seed * 10**7, data.seed * 10**7 + data.examples + data.validation_examples)
-        clips = [_generated(seed, panoramas, source, data) for seed in seeds]
+        panoramas, source = panoramas_of(data)
+        clips = [_generated(seed, panoramas, source, data) for seed in generated_seeds(data)]
         return clips[: data.examples], clips[data.examples :]
     train, validation = split_folder(data.clips.expanduser())
     return [_recorded(path, data, shortest) for path in train], [_recorded(path, data, shortest) for path in validation]
@@ -113,10 +111,17 @@ def stamp(path: Path) -> str:
     )
 
 
-def _panoramas(folder: Path) -> list[Path]:
-    if not folder.is_dir() or not (files := image_files(folder)):
+def panoramas_of(data: Data) -> tuple[list[Path], str]:
+    """The pictures for generated scenes, and a text that changes when they do."""
+    files = list(scenes.PANORAMAS.values())
+    if data.panoramas and not ((folder := data.panoramas.expanduser()).is_dir() and (files := image_files(folder))):
         raise InputError(f"{folder} is not a folder of panoramas")
-    return files
+    return files, _identity(files)
+
+
+def generated_seeds(data: Data) -> range:
+    """Those of the training examples, and then of the validation's."""
+    return range(data.seed * 10**7, data.seed * 10**7 + data.examples + data.validation_examples)
 
 
 def _identity(files: Sequence[Path]) -> str:

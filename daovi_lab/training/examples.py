@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from random import Random
 
@@ -19,7 +20,7 @@ from ..motion import FlowEstimator, Measured
 from ..nets.checkpoints import fingerprint
 from ..revision import digest
 from ..threads import parallel_map
-from .clips import Clip
+from .clips import Clip, Item
 from .settings import Data
 from .team import Team
 
@@ -150,23 +151,32 @@ def prepare_examples(
         if wanted := sorted(index for index, path in unread[clip].items() if not path.exists()):
             for index, stretch in zip(wanted, clip.read(wanted), strict=True):
                 cache.write(unread[clip][index], stretch)
-        bar.update()
+
+    _shared_out(read, list(unread), team, "Reading clips", progress)
+    return write_missing(examples, lambda number: make(material(number)), cache, team, progress=progress)
+
+
+def write_missing(
+    examples: list[Path], make: Callable[[int], Tensors], cache: Cache, team: Team, *, progress: bool
+) -> list[Path]:
+    """The files `examples`, once each that is missing has been made from its place in the list."""
+    missing = [number for number, path in enumerate(examples) if not path.exists()]
+    team.wait()
+    written = count()
 
     def write(number: int) -> None:
         if not examples[number].exists():
-            cache.write(examples[number], make(material(number)))
-        if number == to_write[0]:
+            cache.write(examples[number], make(number))
+        if next(written) == 0:
             cache.check_room(examples[number].stat().st_size * sum(not path.exists() for path in examples))
-        bar.update()
 
-    # Each in an order of its own, so that runs which start together on one cache share the work.
-    to_read, to_write = list(team.share(list(unread))), list(team.share(missing))
-    Random().shuffle(to_read)
-    Random().shuffle(to_write)
-    total = len(to_read) + len(to_write)
-    with tqdm(desc="Preparing examples", total=total, disable=not (progress and total), leave=False) as bar:
-        parallel_map(read, to_read)
-        team.wait()
-        parallel_map(write, to_write)
-        team.wait()
+    _shared_out(write, missing, team, "Preparing examples", progress)
     return examples
+
+
+def _shared_out(job: Callable[[Item], object], items: list[Item], team: Team, title: str, progress: bool) -> None:
+    own = list(team.share(items))
+    Random().shuffle(own)  # so that runs which start together on one cache share the work
+    with tqdm(desc=title, total=len(own), disable=not (progress and own), leave=False) as bar:
+        parallel_map(lambda item: (job(item), bar.update()), own)
+    team.wait()

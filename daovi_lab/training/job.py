@@ -9,16 +9,17 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from .. import motion, nets
+from .. import nets
 from ..errors import InputError
 from ..nets.checkpoints import Modify
 from . import team as teams
 from .batches import passes_of
-from .clips import find_clips
 from .completion import CompletionTask
-from .examples import Cache, prepare_examples
+from .examples import Cache
 from .inpainting import InpaintingTask
 from .loop import fit
+from .pairs import PairTask
+from .rigs import RigTask
 from .run_folder import Record, RunFolder
 from .settings import TrainSettings, choose
 from .task import Task
@@ -79,8 +80,7 @@ def train_with(
         torch.manual_seed(settings.seed)
         run, task = RunFolder(output.expanduser(), settings), make(settings)
         passes_of(settings, team)
-        motion.find_estimator(data.flow)
-        clips = find_clips(data, settings.model.frames)
+        sources = task.sources(data)
         team.wait()
         if team.leads:
             run.begin()
@@ -89,8 +89,8 @@ def train_with(
         cache = Cache((settings.cache or run.folder / "cache").expanduser(), shared=settings.cache is not None)
         numbers = range(data.examples), range(data.examples, data.examples + data.validation_examples)
         examples, held_out = (
-            prepare_examples(source, indices, data, cache, task.prepare, task.recipe(), team, progress=progress)
-            for source, indices in zip(clips, numbers, strict=True)
+            task.examples(source, indices, data, cache, team, progress=progress)
+            for source, indices in zip(sources, numbers, strict=True)
         )
         layout = "{percentage:3.0f}% {bar} {elapsed} so far, {remaining} to go{postfix}"
         with tqdm(total=1, bar_format=layout, disable=not progress, leave=False) as bar:
@@ -121,6 +121,10 @@ def make_task(settings: TrainSettings, modify: Modify | None = None) -> Task:
         network.load_state_dict(needed)
     if isinstance(network, nets.Completion):
         return CompletionTask(network, design)
+    if isinstance(network, nets.RigMethod):
+        return RigTask(network, design)
+    if isinstance(network, nets.Raft):
+        return PairTask(network, design)
     assert isinstance(network, nets.Inpainter)
     for part, path in (
         (network.flow_completion, settings.flow_completion),

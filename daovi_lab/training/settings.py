@@ -129,6 +129,11 @@ _BLEND = _QUICK | {
     },
 }
 _COMPLETION = _QUICK | {"data": {"examples": 160, "clean": 0}, "steps": 3000, "batch": 8, "learning_rate": 1e-3}
+_MATCHING = _QUICK | {"optimiser": "muon", "learning_rate": 4e-3, "steps": 2000, "batch": 1}
+_RIG = _MATCHING | {"data": {"examples": 200, "validation_examples": 8, "width": 640}}
+_PAIR = _MATCHING | {"data": {"examples": 300, "width": 192}, "batch": 2}
+_RECURRENT = {"iterations": 6, "update_width": 32}
+_RAFT = _RECURRENT | {"channels": 32, "borrowing": True}
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "data": {"examples": 840, "validation_examples": 20, "frames": 50, "width": 304, "shapes": 5},
@@ -149,6 +154,16 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     **{name: _MINI | {"model": _MINI["model"] | {"network": name}} for name in ("propainter", "sttn", "fuseformer")},
     **{name: _COMPLETION | {"model": {"network": name}} for name in ("flow-completion", "depth-completion")},
+    **{name: _RIG | {"model": {"network": name, "spheres": 48}} for name in ("sweepnet", "omnimvs")},
+    "romnistereo": _RIG | {"model": _RECURRENT | {"network": "romnistereo", "spheres": 48}},
+    "romnistereo-quick": _RIG
+    | {
+        "model": _RECURRENT
+        | {"network": "romnistereo", "spheres": 48, "channels": 8, "update_levels": 3}
+        | {"warm_start": True, "borrowing": True}
+    },
+    "raft": _PAIR | {"model": _RAFT | {"network": "raft"}},
+    "raft-stereo": _PAIR | {"model": _RAFT | {"network": "raft-stereo", "update_levels": 3}},
 }
 
 

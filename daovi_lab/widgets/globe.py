@@ -1,6 +1,5 @@
 """A panorama and a plotly globe that share one point."""
 
-import json
 from typing import Any
 
 import ipywidgets
@@ -11,10 +10,9 @@ from torch import Tensor
 from .. import media, sphere
 from ..show import Gallery, Table
 from .explore import Picker
-from .stills import WithStill
+from .stills import WithFigure
 
 GRID = (96, 192)  # of the mesh's corners
-PLOTLY = "application/vnd.plotly.v1+json"
 
 
 def _scene_axes(degrees: Tensor, radius: float = 1.0) -> dict[str, Tensor]:
@@ -27,7 +25,7 @@ def _arrays(fields: dict[str, Tensor]) -> dict[str, Any]:
     return {name: field.flatten().numpy() for name, field in fields.items()}
 
 
-class Globe(WithStill, ipywidgets.VBox):
+class Globe(WithFigure):
     """Click the panorama (3, H, W) or the globe. Both mark the point, its row and its column."""
 
     def __init__(self, image: Tensor, longitude: float = 40.0, latitude: float = 25.0) -> None:
@@ -47,16 +45,14 @@ class Globe(WithStill, ipywidgets.VBox):
         lines = (go.Scatter3d(mode="lines", line={"color": c, "width": 5}, hoverinfo="skip") for c in ("gold", "cyan"))
         mark = go.Scatter3d(mode="markers", marker={"color": "#e64d1a", "size": 7}, hoverinfo="skip")
         scene = {f"{axis}axis": {"visible": False, "showspikes": False, "range": [-1.1, 1.1]} for axis in "xyz"}
-        layout = {"height": 320, "width": 320, "margin": dict.fromkeys("lrtb", 0), "showlegend": False}
-        layout |= {"template": "none", "paper_bgcolor": "rgba(0,0,0,0)", "scene": scene | {"aspectmode": "cube"}}
-        self.figure = go.FigureWidget([ball, *lines, mark], layout)
+        super().__init__([ball, *lines, mark], scene | {"aspectmode": "cube"}, 320, 320)
         self.figure.data[0].on_click(self._clicked)
 
         self.picker, self.readout = Picker(image, (longitude, latitude)), ipywidgets.HTML()
         self.picker.observe(self._mark, "point")
         self._mark()
         side_by_side = ipywidgets.HBox([self.picker, self.figure], layout={"align_items": "center"})
-        super().__init__([side_by_side, self.readout])
+        self.children = [side_by_side, self.readout]
 
     def _clicked(self, _: object, points: Any, __: object) -> None:
         if points.point_inds:
@@ -85,6 +81,3 @@ class Globe(WithStill, ipywidgets.VBox):
 
     def still(self) -> Gallery:
         return Gallery({"The panorama": self.picker.marked(), "The point": self._table()})
-
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        return super()._repr_mimebundle_(**options) | {PLOTLY: json.loads(self.figure.to_json())}

@@ -11,6 +11,14 @@ from daovi_lab.lab import copies
 
 # A slip that a student might well make: what in the solution it replaces, and by what.
 SLIPS = {
+    "parallax": [("2 * math.atan(baseline / 2 / distance)", "baseline / distance"), ("2 * math", "math")],
+    "equidistant_pixel": [("torch.atan2(out, z)", "torch.atan(out / z)"), ("torch.atan2(out, z)", "(out / z)")],
+    "parabola_shift": [("(before - after)", "(after - before)"), ("(2 * (", "((")],
+    "soft_argmin": [("(-costs)", "costs"), ("softmax(0)", "softmax(-1)")],
+    "blend_opposites": [
+        ("share * front + (1 - share) * back", "share * back + (1 - share) * front"),
+        (".sigmoid()", ""),
+    ],
     "seed_margin": [("mean(1)", "mean(0)"), (" ** 0.5", "")],
     "seeds_needed": [(".ceil()", ".floor()"), (" ** 2", "")],
     "cap_for": [("reach / height", "height / reach"), ("atan", "asin")],

@@ -1,0 +1,43 @@
+"""Fisheye rigs: from their calibration and frames to depth and a stitched panorama."""
+
+from .checking import Check, check
+from .cloud import point_cloud
+from .depth import BAND, Chart, DepthFinder, check_width, within_range
+from .generated import generate, make_rig, record, varied_rig, write_rig
+from .job import DepthReport, check_rig, load_method, rig_depth
+from .metrics import index_error, scores
+from .plain import PlainSweep
+from .recording import Recording, open_data_set, open_rig
+from .rig import Capture, Fisheye, Rig, Views
+from .stitching import stitch
+
+__all__ = [
+    "BAND",
+    "Capture",
+    "Chart",
+    "Check",
+    "DepthFinder",
+    "DepthReport",
+    "Fisheye",
+    "PlainSweep",
+    "Recording",
+    "Rig",
+    "Views",
+    "check",
+    "check_rig",
+    "check_width",
+    "generate",
+    "index_error",
+    "load_method",
+    "make_rig",
+    "open_data_set",
+    "open_rig",
+    "point_cloud",
+    "record",
+    "rig_depth",
+    "scores",
+    "stitch",
+    "varied_rig",
+    "within_range",
+    "write_rig",
+]

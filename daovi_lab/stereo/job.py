@@ -1,0 +1,147 @@
+"""From a rig's folder to folders of panoramas, depth maps and point clouds."""
+
+import math
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from PIL import Image
+from pydantic import Field
+from tqdm.auto import tqdm
+
+from .. import media, nets
+from ..devices import usable_device
+from ..errors import InputError, check_folder
+from ..media.footage import MAX_WIDTH
+from ..nets import RigMethod
+from .checking import Check, check
+from .cloud import point_cloud, write_ply
+from .depth import WIDTH, DepthFinder
+from .plain import PlainSweep
+from .recording import Recording, RigOptions, open_rig
+from .rig import Rig
+from .stitching import natural_width, stitch
+
+CHECKED_FRAMES = 4
+SHIPPED = nets.SHIPPED.with_stem("romnistereo")
+_KINDS = {"panorama": ".png", "inverse_depth": ".tiff", "points": ".ply"}
+_NETWORKS = {"romnistereo": nets.RomniStereo, "omnimvs": nets.OmniMvs, "sweepnet": nets.SweepNet}
+
+
+class DepthSettings(RigOptions):
+    """`docs/rigs.md` explains each field."""
+
+    method: Literal["romnistereo", "sweep", "omnimvs", "sweepnet"] | None = None
+    checkpoint: Path | None = None
+    width: int | None = Field(None, ge=64, le=MAX_WIDTH, multiple_of=2)
+    depth_width: int = WIDTH
+    band: float = Field(90, ge=10, le=90)
+    refine: bool = False
+    ply: bool = False
+    device: str = "cpu"
+
+
+@dataclass(frozen=True)
+class DepthReport:
+    frames: int
+    method: str
+    known: float  # the share of the depth maps' pixels
+
+    def __str__(self) -> str:
+        frames = f"{self.frames} frame{'s' * (self.frames != 1)}"
+        return f"{frames} by {self.method}, with depth for {self.known:.0%} of the pixels"
+
+
+def load_method(
+    name: str | None = None, checkpoint: str | os.PathLike[str] | None = None, rig: Rig | None = None
+) -> RigMethod:
+    """A method by name or from a file. By default the shipped RomniStereo, or `sweep` for a rig that it cannot take."""
+    if checkpoint:
+        network = nets.load_network(checkpoint)
+        if not isinstance(network, _NETWORKS.get(name or "", RigMethod)) or name == "sweep":
+            raise InputError(f"{checkpoint} holds a {type(network).__name__} network, not {name or 'one for a rig'}")
+        return network
+    if name == "sweep" or (name is None and rig and not rig.ring):
+        return PlainSweep()
+    if name not in (None, "romnistereo"):
+        raise InputError(f"no weights ship for {name}: give a checkpoint from `daovi-lab train`")
+    return load_method("romnistereo", SHIPPED)
+
+
+def _checked(recording: Recording) -> Check:
+    names = recording.names[:: math.ceil(len(recording.names) / CHECKED_FRAMES)]
+    return check(recording.rig, *map(recording.images, names))
+
+
+def check_rig(
+    folder: str | os.PathLike[str],
+    picture: str | os.PathLike[str] | None = None,
+    *,
+    overwrite: bool = False,
+    **options: Any,
+) -> Check:
+    """`check` a rig's `folder`, on a few frames from all over it. It can write a `picture` of the matches."""
+    recording, path = open_rig(folder, **options), Path(picture).expanduser() if picture else None
+    if path:
+        if path.suffix.lower() not in (".png", ".jpg"):
+            raise InputError(f"cannot write {path}: use .png or .jpg")
+        media.check_output(path, [file.parent for file in recording.frames[recording.names[0]]], overwrite=overwrite)
+    checked = _checked(recording)
+    if path:
+        with media.staged(path) as draft:
+            Image.fromarray(checked.picture()).save(draft)
+    return checked
+
+
+def rig_depth(
+    folder: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    progress: bool = False,
+    **settings: Any,
+) -> DepthReport:
+    """Write `output`/panorama and `output`/inverse_depth for every frame in a rig's `folder`."""
+    chosen, output = DepthSettings.checked(**settings), Path(output).expanduser()
+    recording = open_rig(folder, **chosen.model_dump(include=set(RigOptions.model_fields)))
+    kinds = list(_KINDS)[: 2 + chosen.ply]
+    check_folder(output)
+    for kind in kinds:
+        _check_free(output / kind, recording, overwrite)
+    rig, method = recording.rig, load_method(chosen.method, chosen.checkpoint, recording.rig)
+    if chosen.refine:
+        if (checked := _checked(recording)).hopeless:
+            raise InputError(f"cannot refine {recording.calibration}: {checked.hopeless}")
+        rig = checked.refined
+    finder = DepthFinder(rig, method, chosen.depth_width, chosen.band, usable_device(chosen.device))
+    width, known = chosen.width or min(natural_width(rig), MAX_WIDTH), 0.0
+
+    with ExitStack() as stack:
+        drafts = {kind: stack.enter_context(media.staged(output / kind)) for kind in kinds}
+        for draft in drafts.values():
+            draft.mkdir()
+        for name in tqdm(recording.names, unit="frame", disable=not progress, leave=False):
+            paths = {kind: draft / f"{name}{_KINDS[kind]}" for kind, draft in drafts.items()}
+            inverse = finder(images := recording.images(name))
+            panorama = stitch(rig, images, inverse, width)
+            paths["panorama"].write_bytes(media.encoded(media.to_frames(panorama), ".png"))
+            Image.fromarray(inverse.numpy()).save(paths["inverse_depth"])
+            if chosen.ply:
+                write_ply(paths["points"], *point_cloud(panorama, inverse))
+            known += float(torch.isfinite(inverse).float().mean())
+    title = next((name for name, kind in _NETWORKS.items() if isinstance(method, kind)), "sweep")
+    return DepthReport(len(recording.frames), title, known / len(recording.frames))
+
+
+def _check_free(folder: Path, recording: Recording, overwrite: bool) -> None:
+    check_folder(folder)
+    entries = [entry for entry in folder.glob("[!.]*") if entry.name != "Thumbs.db"]
+    if entries and any(folder.samefile(file.parent) for file in next(iter(recording.frames.values()))):
+        raise InputError(f"{folder} holds a camera's frames: choose another output")
+    if entries and not overwrite:
+        raise InputError(f"{folder} exists: choose another output, or pass --overwrite")
+    if foreign := [entry for entry in entries if entry.suffix != _KINDS[folder.name] or entry.is_dir()]:
+        raise InputError(f"will not replace {folder}: it holds {foreign[0].name}, which `depth` did not write")

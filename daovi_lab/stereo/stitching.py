@@ -1,0 +1,66 @@
+"""One panorama from a rig's pictures, as seen from its centre."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .. import sphere
+from .rig import Fisheye, Rig
+
+WORKING = (320, 640)  # places and shares are found at this size, and colours read at the panorama's
+BLEND = 0.03  # in cosines off the axis: neighbours blend over some 5°. A wide blend would show errors of depth twice.
+HIDDEN = 0.9  # what a camera loses, likewise, where something nearer is in its way
+PARALLAX = math.radians(1.5)  # the least by which something nearer counts as in the way
+
+
+def natural_width(rig: Rig) -> int:
+    """Of a panorama that has the cameras' own resolution."""
+    return 32 * math.ceil(math.tau * max(camera.resolution for camera in rig.cameras) / 32)
+
+
+def stitch(rig: Rig, images: Sequence[Tensor], inverse_depth: Tensor, width: int | None = None) -> Tensor:
+    """A panorama (3, H, `width`) from pictures (3, H, W) and inverse depth (h, 2h). What no camera sees is black."""
+    width = width or natural_width(rig)
+    known = inverse_depth.isfinite()[None]
+    inverse = sphere.resize(sphere.fill_smoothly(inverse_depth.nan_to_num()[None], known), WORKING)[0].clamp_min(0)
+    grids, merits, seen = map(torch.stack, zip(*(_offer(camera, inverse) for camera in rig.cameras), strict=True))
+    shares = sphere.soften((merits / BLEND).where(seen, -100).softmax(0).clamp_min(1e-12), 2) * seen
+    shares = shares / shares.sum(0).clamp_min(1e-20)
+
+    images = [camera.shrink(image, width) for camera, image in zip(rig.cameras, images, strict=True)]
+    small = [Fisheye.read(image, grid).mean(0) for image, grid in zip(images, grids, strict=True)]
+    panorama = torch.zeros(3, width // 2, width)
+    for image, grid, share, gain in zip(images, grids, shares, _gains(torch.stack(small), shares), strict=True):
+        fields = sphere.resize(torch.cat([grid.movedim(-1, 0), gain * share[None]]), (width // 2, width)).flatten(1)
+        used = (fields[2] > 1e-3).nonzero()[:, 0]
+        fields = fields[:, used]
+        colours = Fisheye.read(image, fields[:2].T[None].contiguous(), "bicubic")[:, 0]
+        panorama.view(3, -1).index_add_(1, used, colours * fields[2])
+    return panorama.clamp_(0, 1)
+
+
+def _offer(camera: Fisheye, inverse: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Where a camera shows each point (h, w, 2), how well (h, w), and whether well inside its picture (h, w)."""
+    towards = sphere.pixel_directions(WORKING) - inverse[..., None] * camera.position
+    grid, seen = camera.locate(towards)
+    seen = F.max_pool2d(sphere.pad(~seen[None], 1).float(), 3, 1)[0] == 0
+    reach = sphere.length(towards)
+    # A z-buffer in the camera's own directions. It is coarse, or near things would have cracks in it.
+    coarse, own = (WORKING[0] // 2, WORKING[1] // 2), inverse / reach
+    x, y = sphere.direction_to_pixel(towards, coarse).round().long().unbind(-1)
+    cell = y.clamp(0, coarse[0] - 1) * coarse[1] + x % coarse[1]
+    nearest = torch.zeros(math.prod(coarse)).scatter_reduce_(0, cell.flatten(), own.flatten(), "amax")[cell]
+    hidden = (nearest - own) * sphere.length(camera.position) > PARALLAX
+    return grid, sphere.dot(towards, camera.rotation[:, 2]) / reach - HIDDEN * hidden, seen
+
+
+def _gains(brightness: Tensor, shares: Tensor) -> Tensor:
+    """A factor (K,) for each camera, so that they are equally bright (K, h, w) where their `shares` meet."""
+    weights = (shares * (brightness > 0.02) * (brightness < 0.95)).flatten(1)
+    meeting = weights @ weights.T
+    sums = (weights * brightness.flatten(1)) @ weights.T + 1e-6  # of camera i, where it meets camera j
+    system = torch.diag(meeting.sum(1) + 1) - meeting
+    return torch.linalg.solve(system, (meeting * (sums.T / sums).log()).sum(1)).exp()

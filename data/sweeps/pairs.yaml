@@ -1,0 +1,10 @@
+# The two networks for a pair of flat pictures, before and after training.
+version: 1
+notebook: stereo_experiment.ipynb
+steps: 2000
+examples: 300
+precision: bfloat16
+seeds: 1
+arms:
+  RAFT: {preset: raft}
+  RAFT-Stereo: {preset: raft-stereo}
