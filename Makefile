@@ -34,8 +34,7 @@ book: $(INSTALLED)
 	$(BIN)/daovi-lab book
 
 benchmark: $(INSTALLED)
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/course.py
+	$(BIN)/python -m benchmarks
 
 install: $(INSTALLED)
 

@@ -1,20 +1,19 @@
-"""How long the lessons take, and how soon the widgets answer in JupyterLab. It needs Chromium; Linux and macOS.
+"""How long the lessons take, and how soon the widgets answer in JupyterLab. It needs Chromium."""
 
-python benchmarks/course.py [lessons | studio | sliders]
-"""
-
-import argparse
 import statistics
 import sys
-import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
-from speed import measured, save, show, timed, walk
 
 import daovi_lab as dl
 from daovi_lab.lab import copies
 from daovi_lab.masks import Cap, RandomShapes
+
+from .clips import save, walk
+from .timing import Row, measured, timed
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from jupyter_lab import Notebook, chromium, drag, flat, server, watched_page
@@ -36,25 +35,26 @@ def answer(target, state, act, value=None, done="state() !== before"):
     return target.evaluate(ANSWER.format(state=state, act=act, done=done), value)
 
 
-def lessons(folder: Path) -> None:
-    """Each lesson under papermill, start-up included, beside importing the package."""
-    unit, _ = measured([sys.executable, "-c", "import daovi_lab.course, daovi_lab.widgets"])
+def lessons(folder: Path, _: Namespace) -> Iterator[Row]:
+    """The lessons. Each runs in full under papermill, start-up included."""
+    unit = measured([sys.executable, "-c", "import daovi_lab.course, daovi_lab.widgets"])[0]
     for lesson in copies.lessons():
         options = ("--cwd", folder, "--no-progress-bar", "--log-level", "WARNING")
         seconds, peak = measured([sys.executable, "-m", "papermill", *options, lesson, folder / lesson.name])
-        show(f"Lesson {lesson.stem[:2]}", seconds, unit, "importing the package", peak)
+        yield Row(f"Lesson {lesson.stem[:2]}", seconds, unit, "importing the package", peak)
 
 
-def studio(folder: Path) -> None:
-    """On 100 frames at 960×480, under a nadir cap and random shapes."""
+def studio(folder: Path, _: Namespace) -> Iterator[Row]:
+    """The studio. 100 frames at 960×480, under a nadir cap and random shapes. Widgets are timed in JupyterLab, from the
+    event to the refresh after the answer. Chromium draws WebGL in software, on the cores that the kernel also uses."""
     frames = (cv2.resize(frame, (960, 480), interpolation=cv2.INTER_CUBIC) for frame in walk(100, 480))
     clip = save(frames, (480, 960), 100, folder / "clip.mp4")
     recipe = dl.Recipe.of(Cap(centre=(0, -90), radius=20), grow=1).model_copy(update={"random": RandomShapes(seed=1)})
     recipe.save(folder / "mask.json")
     job = timed(lambda: dl.inpaint(clip, recipe))
     in_python = dl.Studio(clip, folder / "mask.json")
-    show("A draft, function", timed(lambda: in_python.preview(50), 5), job, "the whole job")
-    show("A frame in full, function", timed(lambda: in_python.preview(50, full=True)), job, "the whole job")
+    yield Row("A draft, function", timed(lambda: in_python.preview(50), 5), job, "the whole job")
+    yield Row("A frame in full, function", timed(lambda: in_python.preview(50, full=True)), job, "the whole job")
 
     with server(folder) as lab, chromium() as browser, watched_page(browser) as page:
         sent = []
@@ -72,7 +72,7 @@ def studio(folder: Path) -> None:
         point = f"clientX: {box['x']} + value * {box['width']}, clientY: {box['y'] + box['height'] / 4}, pointerId: 1"
         paint = f"target.dispatchEvent(new PointerEvent('pointermove', {{ {point} }}))"
         steps = [answer(canvas, f"{own}.stage.pictures", paint, 0.5 + step / 50) for step in range(40)]
-        show(
+        yield Row(
             f"A step of the brush ({len(sent)} messages to the kernel)", statistics.median(steps), trip, "a round trip"
         )
         page.mouse.up()
@@ -81,7 +81,7 @@ def studio(folder: Path) -> None:
         for name, state, values in (("Frame", "image", range(10, 55, 5)), ("Grow", "stage.pictures", range(2, 11))):
             slider = output.get_by_role("slider", name=name)
             times = [answer(slider, f"{own}.{state}", MOVE, value) for value in values]
-            show(f"The studio's {name} slider", statistics.median(times), trip, "a round trip")
+            yield Row(f"The studio's {name} slider", statistics.median(times), trip, "a round trip")
 
         output.get_by_role("slider", name="Grow").fill("1")
         preview, times = output.get_by_role("button", name="Preview"), []
@@ -90,24 +90,24 @@ def studio(folder: Path) -> None:
             page.wait_for_timeout(wait)
             times.append(answer(preview, f"{own}.stage.pictures.right", "target.click()", done="state()"))
             preview.click()
-        show("Preview after an edit, median", statistics.median(times), job, "the whole job")
-        show("Preview after an edit, slowest", max(times), job, "the whole job")
+        yield Row("Preview after an edit, median", statistics.median(times), job, "the whole job")
+        yield Row("Preview after an edit, slowest", max(times), job, "the whole job")
 
         slider = notebook.show("dl.Viewer('clip.mp4')").get_by_role("slider", name="Frame")
         times = [answer(slider, "[...daoviProjectors.values()][0].loaded[0]", MOVE, value) for value in range(9)]
-        show("The viewer's Frame slider", statistics.median(times), trip, "a round trip")
+        yield Row("The viewer's Frame slider", statistics.median(times), trip, "a round trip")
 
 
-def sliders(folder: Path) -> None:
-    """The first slider, or the click, of each picture in the lessons that the kernel redraws."""
+def sliders(folder: Path, _: Namespace) -> Iterator[Row]:
+    """The lessons' widgets. The first slider, or the click, of each picture that the kernel redraws."""
     press = "target.dispatchEvent(new KeyboardEvent('keydown', { key: value, bubbles: true }))"
     pictures = "[...target.closest('.jp-OutputArea-output').querySelectorAll('.widget-html')].at(-1).innerHTML"
     with server(folder) as lab, chromium() as browser:
-        for lesson in copies.copy_course(folder):
+        for lesson in copies.copy_course(folder / "course"):
             if "Explore(" not in lesson.read_text(encoding="utf-8"):
                 continue
             with watched_page(browser) as page:
-                notebook = Notebook(page, lab, lesson.name)
+                notebook = Notebook(page, lab, f"course/{lesson.name}")
                 notebook.command("notebook:run-all-cells")
                 page.wait_for_timeout(3000)
                 trip, controls = timed(lambda: notebook.value("0"), 9), page.locator(".noUi-handle, .daovi-picker")  # noqa: B023
@@ -116,19 +116,4 @@ def sliders(folder: Path) -> None:
                     control.scroll_into_view_if_needed()
                     times = [answer(control, pictures, press, key) for key in ["ArrowRight", "ArrowLeft"] * 5]
                     name = "".join(output.locator(".widget-slider .widget-label").all_inner_texts()[:1]) or "click"
-                    show(f"Lesson {lesson.stem[:2]}, {name}", statistics.median(times), trip, "a round trip")
-
-
-def main() -> None:
-    cases = {case.__name__: case for case in (lessons, studio, sliders)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("case", nargs="?", choices=cases)
-    chosen = parser.parse_args().case
-    print("| work | time | ratio | peak memory |\n|---|---|---|---|")
-    for name in [chosen] if chosen else cases:
-        with tempfile.TemporaryDirectory() as folder:
-            cases[name](Path(folder))
-
-
-if __name__ == "__main__":
-    main()
+                    yield Row(f"Lesson {lesson.stem[:2]}, {name}", statistics.median(times), trip, "a round trip")

@@ -110,7 +110,7 @@ MinDepth = Annotated[float | None, _setting("METRES", "Default: as calibrated, o
 def depth(
     folder: RigFolder,
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Gets panorama and inverse_depth.")],
-    method: Annotated[str | None, _setting("NAME", "romnistereo (default) or sweep; omnimvs or sweepnet.")] = None,
+    method: Annotated[str | None, _setting("NAME", "romnistereo (default), sweep, omnimvs or sweepnet.")] = None,
     checkpoint: Annotated[Path | None, _setting("FILE", "A network from `train`. Default: the shipped one.")] = None,
     width: Annotated[int | None, _setting("PIXELS", "Of the panoramas. Default: as fine as the cameras.")] = None,
     depth_width: Annotated[int | None, _setting("PIXELS", "Of the depth maps. Default: 640.")] = None,

@@ -28,3 +28,8 @@ def suggestion(name: str, known: Collection[str]) -> str:
     """What to say to someone who typed a name that is not among the `known`."""
     close = get_close_matches(name, known, 1)
     return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
+
+
+def missing_extra(what: str, extra: str) -> InputError:
+    """The error for a feature whose libraries are not installed. The command works in any folder."""
+    return InputError(f"{what} needs an extra: pip install 'daovi-lab[{extra}]'")

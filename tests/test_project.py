@@ -1,15 +1,19 @@
 """The docs, and the two ways to install."""
 
 import re
+import shlex
+import shutil
 import tomllib
 
 import pytest
+import rigging
 import typer.main
 import yaml
-from helpers import ROOT, pan, save_video
+from helpers import ROOT, pan, save_frames, save_video
 from PIL import Image
 
-from daovi_lab import cli, media, sphere
+import daovi_lab as dl
+from daovi_lab import cli, media, sphere, stereo
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -21,10 +25,67 @@ def test_the_conda_environment_asks_for_what_the_package_does():
     assert named == {*project["dependencies"], f"python{project['requires-python']}", "pip", "-e ."}
 
 
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_links_in_the_docs_lead_to_files(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_in_the_docs_lead_to_files_and_headings(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), (name, anchor)
+
+
+def shown_commands(page):
+    """The words after `daovi-lab`, in blocks and in running text."""
+    text = page.read_text(encoding="utf-8")
+    lines = re.findall(r"(?m)^daovi-lab (.*)", text) + re.findall(
+        r"(?<!# )`daovi-lab (\w+ [^`\n]*-o [^`A-Z\n]*)`", text
+    )
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if shown_commands(page)], ids=lambda path: path.name)
+def test_the_commands_in_the_docs_run(page, tmp_path, monkeypatch):
+    """On tiny stand-ins for the files that they name, and with the least budget that their options allow."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cli, "tune_for_video", lambda: None)
+    frames, hole = pan(16, 64), sphere.cap((32, 64), 15, 0, 0).numpy()
+    for name in ("clips/a", "my-clips/a", "my-clips/b", "ODV360/a", "ODV360/b", "demo/before"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        save_video(frames, tmp_path / f"{name}.mp4")
+    save_video(frames[:4], tmp_path / "tour.mp4", times=[0, 70_000, 71_000, 73_000])
+    save_frames([hole] * 16, tmp_path / "demo" / "masks")
+    Image.fromarray(hole).save("mask.png")
+    shutil.copy(ROOT / "data" / "masks" / "every-shape.json", "rig.json")
+    if page.name == "experiments.md":
+        (tmp_path / "mine.yaml").write_text(re.search(r"```yaml\n(.*?)```", page.read_text("utf-8"), re.DOTALL)[1])
+    if "my-rig" in page.read_text(encoding="utf-8"):
+        stereo.write_rig("my-rig", [rigging.room(480)])
+        (rigging.write(tmp_path / "OmniThings", "omnimvs") / "omnidepth_gt_640").mkdir()
+        Image.fromarray(rigging.room().truth.numpy()).save("OmniThings/omnidepth_gt_640/00000.tiff")
+    tiny = ["steps=1", "batch=1", "data.examples=1", "data.validation_examples=1", "data.frames=4", "data.width=160"]
+    least = {
+        "train": [f"--set={setting}" for setting in tiny],
+        "sweep": ["--dry-run"],
+        "depth": ["--depth-width=160", "--width=160", "--band=20"],
+        "evaluate": ["--clips=2", "--frames=3", "--width=64", "--overwrite"],
+        "inpaint": ["--overwrite"],
+    }
+    command = typer.main.get_command(cli.app)
+    for words in shown_commands(page):
+        # These need a browser, minutes, published weights, or another tool, and have tests of their own.
+        if words[0] in ("demo", "book") or words == ["lab"] or {"--i3d", "--outputs"} & set(words):
+            command.commands[words[0]].make_context(words[0], words[1:])
+        else:
+            assert not command.main(words + least.get(words[0], []), standalone_mode=False), words
+
+
+def test_every_public_name_is_documented():
+    text = (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
+    assert [name for name in dl.__all__ if not re.search(rf"`{name}[`(]", text)] == []
 
 
 def test_every_option_is_documented():

@@ -28,7 +28,7 @@ _PLACES = ("output", "cache", "device")  # change where a run is done, and not w
 
 
 class Experiment(Checked):
-    """`docs/sweeps.md` explains each field. Those that are `None` are as the preset has them."""
+    """`docs/experiments.md` explains each field. Those that are `None` are as the preset has them."""
 
     seed: int = Field(default=0, ge=0, lt=2**32)
     preset: str = "ablation"

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from ..errors import InputError
+from ..errors import InputError, missing_extra
 from ..media import standardised
 
 Describe = Callable[[Tensor], Tensor]  # a clip (T, 3, H, W) in 0 to 1, to a vector
@@ -39,7 +39,7 @@ def load_dino() -> Describe:
 
         model = AutoModel.from_pretrained(DINO).eval()
     except ImportError:
-        raise InputError("DINOv2 needs transformers: pip install '.[hub]'") from None
+        raise missing_extra("DINOv2", "hub") from None
     except OSError as error:
         raise InputError(f"cannot load {DINO}: {str(error).splitlines()[0]}") from None
 

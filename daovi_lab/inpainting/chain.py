@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .. import sphere
@@ -13,29 +16,61 @@ from ..threads import parallel_map, while_wanted
 from .shot import Shot, Sources
 
 HIDDEN = 0.25  # a spot is hidden while more than this share of it lies in a hole
+NEVER = 250  # frames, more than any reach
 _CORNERS = ((0.0, 0.0), (0.5, 0.0), (0.0, 0.5))
 
 
-def trace(shot: Shot, wanted: Sequence[Tensor], reach: int, *, corners: bool = False) -> list[tuple[Sources, Sources]]:
+class Way(NamedTuple):
+    """One direction of time through a shot, with what a small correction of the flow hardly changes."""
+
+    order: range
+    errors: dict[int, Tensor]  # by frame, (1, h, w): the geodesic error of the step out of it
+    hopeful: dict[int, Tensor]  # and (H, W): its pixels that are worth following
+
+
+def ways_through(shot: Shot, reach: int) -> list[Way]:
+    """Into the past, and into the future."""
+
+    def way(order: range) -> Way:
+        errors = {t: geodesic_error(*shot.motion.between(t, t + order.step))[None] for t in while_wanted(order[:-1])}
+        return Way(order, errors, _may_come_into_view(shot, order, reach))
+
+    return parallel_map(way, [range(len(shot.frames))[::step] for step in (-1, 1)])
+
+
+def trace(
+    shot: Shot, wanted: Sequence[Tensor], reach: int, ways: Sequence[Way] = (), *, corners: bool = False
+) -> list[tuple[Sources, Sources]]:
     """For each frame, the sources of its `wanted` pixels (N,) in the past and in the future.
 
     A chain ends at the first frame that shows its spot, or fails after `reach` frames. With `corners`
     two more points go along with each pixel, and tell how its square was stretched on the way.
     """
-    times = range(len(shot.frames))
-    past, future = parallel_map(lambda order: _sweep(shot, wanted, order, reach, corners), [times[::-1], times])
+    past, future = parallel_map(
+        lambda way: _sweep(shot, wanted, way, reach, corners), ways or ways_through(shot, reach)
+    )
     return list(zip(past, future, strict=True))
 
 
-def stand_still(shot: Shot, t: int, pixels: Tensor, reach: int) -> tuple[Sources, Sources]:
-    """The sources of `pixels` (N,) in frame `t` if nothing moved: the same pixels, when last and next in view."""
-    directions = cell_corners(size_of(shot.frames), pixels)
+def frames_hidden(holes: Tensor) -> Tensor:
+    """For holes (T, H, W), how many frames ago each pixel was in view, and in how many it will be: (2, T, H, W).
+
+    The frame itself does not count, and `NEVER` stands for that many or more.
+    """
+    counts = torch.full((2, *holes.shape), NEVER, dtype=torch.uint8, device=holes.device)
+    for side, order in enumerate((range(len(holes)), range(len(holes))[::-1])):
+        for last, t in pairwise(order):
+            counts[side, t] = (counts[side, last] * holes[last] + 1).clamp_max_(NEVER)
+    return counts
+
+
+def stand_still(shot: Shot, t: int, pixels: Tensor, hidden: Tensor, reach: int) -> tuple[Sources, Sources]:
+    """The sources of `pixels` (N,) in frame `t` if nothing moved, given its part (2, H, W) of `frames_hidden`."""
+    directions, planes = cell_corners(size_of(shot.frames), pixels), torch.arange(3, device=pixels.device)[:, None]
 
     def side(step: int) -> Sources:
-        away = torch.zeros_like(pixels, dtype=torch.int16)
-        for distance in range(min(reach, t if step < 0 else len(shot.frames) - 1 - t), 0, -1):
-            away += (step * distance - away) * ~shot.holes[t + step * distance].flatten().index_select(0, pixels)
-        away, planes = away.long(), torch.arange(3, device=pixels.device)[:, None]
+        away = hidden[int(step > 0)].flatten().index_select(0, pixels).long()
+        away *= step * (away <= reach)
         colours = shot.frames.take((3 * (t + away) + planes) * shot.holes[0].numel() + pixels)
         return Sources(pixels, away, torch.zeros_like(colours[0]), directions, colours)
 
@@ -44,7 +79,7 @@ def stand_still(shot: Shot, t: int, pixels: Tensor, reach: int) -> tuple[Sources
 
 def cell_corners(size: Size, pixels: Tensor) -> Tensor:
     """The `Sources.directions` (3, N, 3) of `pixels` (N,) that have not moved."""
-    return _starts(size, True, pixels.device)[..., pixels].movedim(0, -1)
+    return _starts(size, True, pixels.device).index_select(2, pixels).movedim(0, -1)
 
 
 @lru_cache(maxsize=4)
@@ -54,40 +89,36 @@ def _starts(size: Size, corners: bool, device: torch.device) -> Tensor:
     return sphere.pixel_to_direction(sphere.pixel_grid(size, device) + offsets, size).movedim(-1, 0).flatten(2)
 
 
-def _sweep(shot: Shot, wanted: Sequence[Tensor], order: range, reach: int, corners: bool) -> list[Sources]:
-    """Visit the frames in `order`, carrying along every point that is still hidden."""
-    size, device = size_of(shot.frames), shot.frames.device
-    grid = _starts(size, corners, device)
+def _sweep(shot: Shot, wanted: Sequence[Tensor], way: Way, reach: int, corners: bool) -> list[Sources]:
+    """Visit the frames in order, carrying along every point that is still hidden."""
+    device, grid = shot.frames.device, _starts(size_of(shot.frames), corners, shot.frames.device).flatten(0, 1)
     counts = [len(pixels) for pixels in wanted]
-    born = torch.arange(len(counts), device=device).repeat_interleave(torch.tensor(counts, device=device))
-    tickets = torch.arange(len(born), device=device).split(counts)
-    hopeful = _may_come_into_view(shot, order, reach)
+    tickets = torch.arange(sum(counts), device=device).split(counts)
 
-    # One row a quantity and one column a point: frames away, doubt, colour, then the directions.
-    found = torch.zeros(5 + 3 * grid.shape[1], len(born), device=device)
-    ticket, doubt, points = tickets[0][:0], found[0, :0], grid[..., :0]
-    for t in while_wanted(order):
-        if len(ticket):
-            lonlat = sphere.direction_to_lonlat(points[:, 0].T)
-            hidden = sphere.sample_lonlat(shot.holes[t, None], lonlat)[0] > HIDDEN
-            away = t - born[ticket]
-            arrived = (~hidden).nonzero()[:, 0]
-            colours = sphere.sample_lonlat(shot.frames[t], lonlat[arrived], "bicubic")
-            record = [away[None, arrived], doubt[None, arrived], colours, points[..., arrived].flatten(0, 1)]
-            found[:, ticket[arrived]] = torch.cat(record)
-            stay = (hidden & (away.abs() < reach)).nonzero()[:, 0]
-            ticket, doubt, points = ticket[stay], doubt[stay], points[..., stay]
-        if t == order[-1]:
+    # One row a quantity and one column a point: frames away, doubt, the directions, and when found the colour.
+    found = torch.zeros(5 + len(grid), sum(counts), device=device)
+    ticket, state = tickets[0][:0], found[:-3, :0]
+    for t in while_wanted(way.order):
+        if t != way.order[-1]:
+            joining = way.hopeful[t].flatten().index_select(0, wanted[t]).nonzero()[:, 0]
+            ticket = torch.cat([ticket, tickets[t].index_select(0, joining)])
+            state = torch.cat([state, F.pad(grid.index_select(1, wanted[t].index_select(0, joining)), (0, 0, 2, 0))], 1)
+        lonlat = sphere.direction_to_lonlat(state[2:].unflatten(0, (3, -1)).movedim(0, -1)).movedim(-1, 0)
+        hidden = (sphere.sample_lonlat(shot.holes[t, None], lonlat[:, 0].T)[0] > HIDDEN) | (state[0] == 0)
+        arrived = (~hidden).nonzero()[:, 0]
+        colours = sphere.sample_lonlat(shot.frames[t], lonlat[:, 0].index_select(1, arrived).T, "bicubic")
+        found.index_copy_(1, ticket.index_select(0, arrived), torch.cat([state.index_select(1, arrived), colours]))
+        if t == way.order[-1]:
             break
-        joining = hopeful[t].flatten()[wanted[t]]
-        ticket = torch.cat([ticket, tickets[t][joining]])
-        points = torch.cat([points, grid[..., wanted[t][joining]]], -1)
-        there, back = shot.motion.between(t, t + order.step)
-        step = sphere.sample(torch.cat([there, geodesic_error(there, back)[None]]), points.movedim(0, -1))
-        doubt = torch.cat([doubt, doubt.new_zeros(len(ticket) - len(doubt))]) + step[3, 0]
-        points = points + step[:3]
+        there, _ = shot.motion.between(t, t + way.order.step)
+        step = sphere.sample_lonlat(torch.cat([way.errors[t], there]), lonlat.movedim(0, -1))
+        stay = (hidden & (state[0].abs() < reach)).nonzero()[:, 0]
+        state[0] += way.order.step
+        state[1] += step[0, 0]
+        state[2:] += step[1:].flatten(0, 1)
+        ticket, state = ticket.index_select(0, stay), state.index_select(1, stay)
     return [
-        Sources(pixels, rows[0].long(), rows[1], rows[5:].unflatten(0, (3, -1)).movedim(0, -1), rows[2:5])
+        Sources(pixels, rows[0].long(), rows[1], rows[2:-3].unflatten(0, (3, -1)).movedim(0, -1), rows[-3:])
         for pixels, rows in zip(wanted, found.split(counts, 1), strict=True)
     ]
 

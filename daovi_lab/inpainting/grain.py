@@ -61,6 +61,7 @@ def without_grain(band: Band, others: Sequence[Band]) -> Band:
     """The mean of frames with the same rows, where they differ by no more than grain."""
     mean = band.pixels.astype(np.float32)
     for other in others:
-        alike = cv2.absdiff(other.pixels, band.pixels) < 2 * STRONGEST * band.peak
-        cv2.accumulate(np.where(alike, other.pixels, band.pixels), mean)
-    return Band((mean / (len(others) + 1) + 0.5).astype(band.pixels.dtype), band.top, band.height)
+        alike = cv2.absdiff(other.pixels, band.pixels) < math.ceil(2 * STRONGEST * band.peak)
+        cv2.accumulate(cv2.copyTo(other.pixels, alike.view(np.uint8), band.pixels.copy()), mean)
+    mean *= 1 / (len(others) + 1)
+    return Band(mean.round(out=mean).astype(band.pixels.dtype), band.top, band.height)

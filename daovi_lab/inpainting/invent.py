@@ -28,14 +28,12 @@ _ROWS = 32  # worked on at a time, which stay in the cache
 _PARTS = 4  # of a large gap, at most
 
 
-def invent(band: Band, gap: Hole, guide: Tensor) -> Band:
-    """A copy of a band with texture in the `gap` (h, w), in roughly the colours of `guide` (3, h, w)."""
-    band, left = Band(band.pixels.copy(), band.top, band.height), gap.copy()
-    colours = Band(media.to_frames(guide), 0, len(gap))
+def invent(band: Band, gap: Hole, guide: Tensor) -> None:
+    """Give a band texture in the `gap` (h, w), in place, in roughly the colours of `guide` (3, h, w)."""
+    left, colours = gap.copy(), Band(media.to_frames(guide), 0, len(gap))
     for part in _parts(gap):
         _fill(band, part, left, colours)
         left &= ~part
-    return band
 
 
 def _parts(gap: Hole) -> Iterator[Hole]:

@@ -12,7 +12,7 @@ from ..motion import Measured, Motion, Survey
 from ..nets import Inpainter, Inputs, feature_size, in_holes
 from ..sphere import size_of
 from ..threads import MAX_WORKERS, parallel_map
-from .chain import stand_still
+from .chain import frames_hidden, stand_still
 from .fill import SteadyFill
 from .gfcip import gfcip
 from .offers import Choices, make_offers, mixed_patch
@@ -83,6 +83,7 @@ class Staged:
         self.uncorrected, self.traced = follow(
             shot, self.targets, self.reach * self.design.gfcip, corners=self.corners, passes=passes
         )
+        self.hidden = frames_hidden(shot.holes)
         patches = parallel_map(
             lambda t: blend(shot.frames[t], shot.holes[t], self.traced[t], self.reach, self.tolerance), self.targets
         )
@@ -91,7 +92,10 @@ class Staged:
 
     def choices(self, t: int) -> Choices:
         """What the blend decoder may choose from in frame `t`."""
-        own, still = self.finished[t], stand_still(self.shot, t, self.traced[t][0].pixels, self.reach)
+        own, still = (
+            self.finished[t],
+            stand_still(self.shot, t, self.traced[t][0].pixels, self.hidden[:, t], self.reach),
+        )
         neighbours = (self.finished.get(t - 1, own) + self.finished.get(t + 1, own)) / 2
         return Choices(self.patches[t], own, self.shot.holes[t], self.traced[t], self.uncorrected[t], still, neighbours)
 

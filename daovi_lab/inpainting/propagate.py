@@ -9,7 +9,7 @@ from .. import sphere
 from ..settings import PAPER_EPSILON
 from ..sphere import size_of
 from ..threads import parallel_map
-from .chain import trace
+from .chain import trace, ways_through
 from .drift import correct_drift
 from .shot import Patch, Shot, Sources
 
@@ -43,11 +43,12 @@ def follow(
     """Each frame's sources for its hole and a ring round it: before the drift is corrected, and after `passes`."""
     ring = RING * 180 / shot.holes.shape[1]
     wanted = parallel_map(lambda hole: sphere.grow(hole, ring).flatten().nonzero()[:, 0], shot.holes)
-    first = trace(shot, wanted, reach) if passes else []
+    ways = ways_through(shot, reach)
+    first = trace(shot, wanted, reach, ways) if passes else []
     for index in range(passes):
-        shot = replace(shot, motion=correct_drift(shot, trace(shot, wanted, reach) if index else first))
+        shot = replace(shot, motion=correct_drift(shot, trace(shot, wanted, reach, ways) if index else first))
     wanted = [pixels if t in targets else pixels[:0] for t, pixels in enumerate(wanted)]
-    return first, trace(shot, wanted, reach, corners=corners)
+    return first, trace(shot, wanted, reach, ways, corners=corners)
 
 
 def weigh(sides: Sides, reach: int, epsilon: float) -> tuple[Tensor, Tensor]:

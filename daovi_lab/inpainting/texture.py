@@ -201,7 +201,7 @@ class Texture:
 
         if not self._bold and slot.size == band.size:  # no finer detail exists
             return
-        band = replace(self._key.band, pixels=self._key.band.pixels.copy())
+        band = replace(band, pixels=band.pixels.copy())
         history[1][due] = 0.2
         if self.aids.again and self._locked and not self._looked_ahead:
             self._looked_ahead = True
@@ -210,7 +210,7 @@ class Texture:
         if (other := self.aids.invented.pop(slot.index, None)) and self.aids.eye and slot.outline.same_as(other[1]):
             copy_cells(band, other[0], due)
         elif due.any():
-            band = invent(band, due.cpu().numpy(), draft.image.cpu())
+            invent(band, due.cpu().numpy(), draft.image.cpu())
             if self.aids.eye < self.aids.eyes - 1:
                 self.aids.invented.clear()
                 self.aids.invented[slot.index] = band, slot.outline

@@ -43,8 +43,8 @@ def open_clip(clip: Data) -> Footage:
 
 def open_sphere(clip: Data, mask: Mask, settings: Settings) -> Footage:
     """The same with its layout, or an error that says what it is instead."""
-    footage = open_clip(clip)
-    if isinstance(given := as_mask(mask), Path) and masks.is_recipe(given):
+    footage, given = open_clip(clip), as_mask(mask)
+    if isinstance(given, Path) and masks.is_recipe(given):
         given = masks.Recipe.load(given)
     if isinstance(given, masks.Recipe):
         given = given.drawn()  # tracking needs the layout first

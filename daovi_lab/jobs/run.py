@@ -37,6 +37,8 @@ class Job:
         if len(self.eyes) > 1 and as_path(settings.depth).is_dir():
             raise InputError("a folder of depth maps serves one eye, and this clip is stereo")
         if self.logo and self.logo.is_opaque and mask is None:  # no fill would show
+            if self.plate:
+                raise InputError(f"{settings.logo} covers the whole cap, so nothing of the plate would show")
             settings = settings.model_copy(update={"fill": "blur", "adapt": 0})
         self.method = Method.load(settings, footage)
         if self.plate and not self.method.textures:

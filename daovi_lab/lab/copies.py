@@ -10,6 +10,7 @@ from nbformat import NotebookNode
 
 from ..errors import InputError, check_folder
 from ..shipped import NOTEBOOKS
+from ..staging import staged
 
 DEFAULT_FOLDER = Path("daovi-course")
 SOLUTION = "solution"  # the tag of a cell that holds one
@@ -42,12 +43,8 @@ def copy_course(folder: Path, *, solutions: bool = True) -> list[Path]:
         (folder / _WITHOUT_SOLUTIONS).touch()
     missing = [lesson for lesson in lessons() if not os.path.lexists(folder / lesson.name)]
     for lesson in missing:
-        draft = folder / f".{lesson.name}.unfinished"
-        try:
+        with staged(folder / lesson.name) as draft:
             nbformat.write(read_lesson(lesson, solutions=solutions and not marked), draft)
-            draft.replace(folder / lesson.name)
-        finally:
-            draft.unlink(missing_ok=True)
     return [folder / lesson.name for lesson in missing]
 
 

@@ -1,4 +1,4 @@
-"""A mask as shapes on the sphere, which gives its holes at any resolution. `docs/masks.md` has the file's format."""
+"""A mask as shapes on the sphere, which gives its holes at any resolution. `docs/formats.md` has the file's format."""
 
 import json
 import math

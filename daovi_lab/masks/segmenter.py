@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..errors import InputError
+from ..errors import InputError, missing_extra
 from ..media import Frame, standardised, to_tensor
 
 MODEL = "facebook/sam2.1-hiera-tiny"
@@ -21,7 +21,7 @@ def _model() -> Any:
     try:
         from transformers import Sam2VideoConfig, Sam2VideoModel, logging
     except ImportError:
-        raise InputError("following an object needs SAM 2.1: pip install 'daovi-lab[hub]'") from None
+        raise missing_extra("following an object", "hub") from None
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:

@@ -12,7 +12,8 @@ from filelock import FileLock, Timeout
 
 from ..errors import InputError
 from ..revision import digest
-from .files import UNFINISHED, VIDEO_SUFFIXES, nearest_folder, staged
+from ..staging import UNFINISHED, nearest_folder, staged
+from .files import VIDEO_SUFFIXES
 from .footage import Footage, Layout
 from .images import IMAGE_SUFFIXES
 from .images_out import FolderWriter, PhotoWriter
@@ -49,7 +50,8 @@ class Output:
         self.done, self.notes = 0, dict[str, Any]()  # frames that an earlier run wrote, and what it noted of them
         suffix = "" if path.is_dir() else path.suffix.lower()
         self._writer: Writer
-        if suffix in VIDEO_SUFFIXES:
+        self.is_video = suffix in VIDEO_SUFFIXES
+        if self.is_video:
             from .video_out import VideoWriter  # PyAV loads only for video, so that training can do without it
 
             layout: Layout | None = (like.layout or "mono") if spherical else None
@@ -133,7 +135,7 @@ def write_footage(
     """Write the frames of `like`, each changed only in its hole. `options` are those of `Output`."""
     output = Output(path, like, spherical=spherical, **options)
     with output.begun():
-        if like.track and path.suffix.lower() in VIDEO_SUFFIXES:
+        if like.track and output.is_video:
             pictures = like.pictures(output.span.start)
             return output.write((picture, [Edit(0, *each)]) for each, picture in zip(frames, pictures, strict=False))
         return output.write((Pixels(frame), ()) for frame, _ in frames)

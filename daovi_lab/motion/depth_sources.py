@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from .. import sphere
-from ..errors import InputError
+from ..errors import InputError, missing_extra
 from ..media import Footage, Hole, standardised
 from ..media.images import image_files, read_values
 from ..sphere import Size, size_of
@@ -67,9 +67,7 @@ class DepthModel:
         try:
             from transformers import AutoModelForDepthEstimation
         except ImportError:
-            raise InputError(
-                f"there is no folder {name}, and a hub model needs: pip install 'daovi-lab[hub]'"
-            ) from None
+            raise missing_extra(f"there is no folder {name}, and a hub model", "hub") from None
         try:
             self.model = AutoModelForDepthEstimation.from_pretrained(name, use_safetensors=True).eval()
         except (OSError, ValueError, SafetensorError) as error:

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import nets
-from ..errors import InputError
+from ..errors import InputError, missing_extra
 
 MODELS = {"raft": "raft_large", "raft-small": "raft_small"}
 SMALLEST = 128  # pixels a side, which its correlation pyramid needs
@@ -68,9 +68,7 @@ def load_raft(name: str, changed: float = 0) -> Raft | OurRaft:
     try:
         from torchvision.models import optical_flow
     except (ImportError, RuntimeError) as error:
-        raise InputError(
-            f"RAFT needs a torchvision that matches torch: pip install 'daovi-lab[raft]' ({error})"
-        ) from None
+        raise missing_extra(f"torchvision does not load ({error}). Its RAFT", "raft") from None
     if name in MODELS:
         try:
             return Raft(getattr(optical_flow, MODELS[name])(weights="DEFAULT", progress=False))

@@ -46,7 +46,7 @@ def sheet(frames: Mapping[str, Frame], hole: Hole | None, width: int, aim: tuple
         flat = cv2.resize(
             frame, (2 * side, side), interpolation=cv2.INTER_AREA if len(frame) > side else cv2.INTER_CUBIC
         )
-        view = media.to_frames(sphere.to_perspective(media.to_tensor(frame), (side, side), FOV, *aim, mode="bicubic"))
+        view = sphere.stored_view(frame, (side, side), FOV, *aim, mode="bicubic")
         if hole is not None and not rows:
             hole = masks.fit(hole, (side, 2 * side))
             in_view = sphere.to_perspective(torch.tensor(hole)[None], (side, side), FOV, *aim)[0].numpy() > 0.5

@@ -22,17 +22,16 @@ from .coordinates import (
     vectors,
     wrap_pixel,
 )
-from .filters import COARSE_HEIGHT, coarse_size, fill_smoothly, interpolate, slopes, soften, spread, tangents
+from .filters import coarse_size, fill_smoothly, halved, interpolate, slopes, soften, spread, tangents
 from .fisheyes import DoubleSphere, KannalaBrandt, Lens, OCam, off_axis
 from .quality import psnr, ws_psnr
 from .regions import cap, grow
 from .rotation import fit_rotation, look, rotate, rotation_matrix, turn
 from .sampling import Interpolation, pad, resize, sample, sample_lonlat
 from .sweep import Sweep, Window
-from .views import CUBE_FACES, from_cube, from_perspective, to_cube, to_perspective
+from .views import CUBE_FACES, from_cube, from_perspective, stored_view, to_cube, to_perspective
 
 __all__ = [
-    "COARSE_HEIGHT",
     "CUBE_FACES",
     "Camera",
     "DoubleSphere",
@@ -59,6 +58,7 @@ __all__ = [
     "from_perspective",
     "geodesic_distance",
     "grow",
+    "halved",
     "interpolate",
     "length",
     "lonlat_to_direction",
@@ -83,6 +83,7 @@ __all__ = [
     "slopes",
     "soften",
     "spread",
+    "stored_view",
     "tangents",
     "to_cube",
     "to_perspective",

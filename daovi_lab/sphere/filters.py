@@ -10,11 +10,20 @@ from .coordinates import Size, area_weights, dot, pixel_directions, pixel_grid, 
 from .sampling import pad, resize
 
 COARSE_HEIGHT = 76  # `spread` costs the cube of the height, and what it makes is smooth
+_OR_HEIGHT = 80  # for its multiples: resizing by a whole factor is several times faster
 
 
 def coarse_size(size: Size) -> Size:
     """The size at which smooth fields are computed for panoramas of this size."""
-    return size if size[0] <= COARSE_HEIGHT else (COARSE_HEIGHT, 2 * COARSE_HEIGHT)
+    if size[0] <= _OR_HEIGHT:
+        return size
+    height = COARSE_HEIGHT if size[0] % _OR_HEIGHT else _OR_HEIGHT
+    return height, 2 * height
+
+
+def halved(size: Size) -> Size:
+    """For what may be coarser still. A small size stays as it is."""
+    return size if size[0] < COARSE_HEIGHT else (size[0] // 2, size[1] // 2)
 
 
 def spread(image: Tensor, power: float = 4.0, core: float = 1.0) -> Tensor:

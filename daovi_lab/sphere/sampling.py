@@ -1,17 +1,19 @@
 """Read a panorama between its pixels, across the seam and over the poles."""
 
 import math
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .coordinates import Size, direction_to_lonlat, pixel_grid, pixel_to_lonlat, size_of
+from .coordinates import Size, direction_to_lonlat, lonlat_to_pixel, pixel_grid, pixel_to_lonlat, size_of, wrap_pixel
 
 Interpolation = Literal["nearest", "bilinear", "bicubic"]
 _REACH = 2  # pixels that bicubic interpolation reads past an edge
+_WORTH_SPARING = 4  # a picture with this many pixels to each place that is read is not padded
 
 
 def pad(image: Tensor, rows: int, columns: int | None = None, *, pixel_flow: bool = False) -> Tensor:
@@ -25,15 +27,29 @@ def pad(image: Tensor, rows: int, columns: int | None = None, *, pixel_flow: boo
     if not (0 <= rows <= height and 0 <= columns <= width):
         raise ValueError(f"cannot pad a {width}×{height} panorama by {columns} columns and {rows} rows")
 
-    def over_pole(edge: Tensor) -> Tensor:
-        edge = edge.flip(-2).roll(width // 2, -1)
-        if width % 2 and edge.is_floating_point():  # half a turn falls between two columns
-            edge = (edge + edge.roll(1, -1)) / 2
-        return edge * edge.new_tensor([1, -1]).view(2, 1, 1) if pixel_flow else edge
+    padded = image.new_empty(*image.shape[:-2], height + 2 * rows, width + 2 * columns)
+    padded[..., rows : rows + height, columns : columns + width] = image
+    rim, source, beside, sign = _rim((height, width), rows, columns, image.device)
+    pixels = image.flatten(-2)
+    values = pixels.index_select(-1, source)
+    if width % 2 and image.is_floating_point():  # half a turn falls between two columns
+        values = (values + pixels.index_select(-1, beside)) / 2
+    padded.flatten(-2).index_copy_(-1, rim, values * sign.to(image.dtype) if pixel_flow else values)
+    return padded
 
-    if rows:
-        image = torch.cat([over_pole(image[..., :rows, :]), image, over_pole(image[..., height - rows :, :])], -2)
-    return torch.cat([image[..., width - columns :], image, image[..., :columns]], -1)
+
+@lru_cache(maxsize=64)
+@torch.inference_mode(False)
+def _rim(size: Size, rows: int, columns: int, device: torch.device) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """For the N places that `pad` adds: their indices, the two pixels that each may show, and a flow's signs (2, N)."""
+    (height, width), added = size, np.ones((size[0] + 2 * rows, size[1] + 2 * columns), bool)
+    added[rows : rows + height, columns : columns + width] = False
+    rim = torch.from_numpy(np.flatnonzero(added)).to(device)
+    y, x = rim // added.shape[1] - rows, rim % added.shape[1] - columns
+    crossed = (y < 0) | (y >= height)
+    start = torch.where(crossed, (-1 - y) % height, y) * width
+    source, beside = (start + (x + crossed * shift) % width for shift in (width - width // 2, width // 2))
+    return rim, source, beside, torch.stack([torch.ones_like(x), 1 - 2 * crossed])
 
 
 def sample_lonlat(
@@ -43,6 +59,10 @@ def sample_lonlat(
     *batch, channels, height, width = image.shape
     points = lonlat.shape[len(batch) : -1]
     dtype = torch.promote_types(image.dtype, lonlat.dtype)
+    if not pixel_flow and width % 2 == 0 and height * width > _WORTH_SPARING * (math.prod(points) + 2**14):
+        places = lonlat_to_pixel(lonlat.to(dtype), (height, width)).expand(*batch, *points, 2)
+        pictures = image.to(dtype).reshape(-1, channels, height, width)
+        return _unpadded(pictures, places.reshape(len(pictures), -1, 2), mode).reshape(*batch, channels, *points)
     padded = pad(image.to(dtype), _REACH, pixel_flow=pixel_flow)
     scale = [width / (width + 2 * _REACH) / math.pi, -2 * height / (height + 2 * _REACH) / math.pi]
     lon, lat = lonlat.to(dtype).expand(*batch, *points, 2).unbind(-1)
@@ -54,6 +74,23 @@ def sample_lonlat(
         align_corners=False,
     )
     return values.reshape(*batch, channels, *points)
+
+
+def _unpadded(pictures: Tensor, places: Tensor, mode: Interpolation) -> Tensor:
+    """Panoramas (B, C, H, W) at pixel positions (B, N, 2), as (B, C, N). Only what lies round an edge is copied."""
+    size, side = size_of(pictures), 2 * _REACH
+    extent = places.new_tensor(size[::-1])
+    grid = ((places + 0.5) * (2 / extent) - 1).contiguous()
+    values = F.grid_sample(pictures, grid[:, None], mode, align_corners=False)[:, :, 0]
+    x, y = places.unbind(-1)
+    picture, point = ((x < 1) | (x > size[1] - 2) | (y < 1) | (y > size[0] - 2)).nonzero().T
+    corner = places[picture, point].floor() - (_REACH - 1)
+    x, y = wrap_pixel(corner[:, None, None] + pixel_grid((side, side), places.device), size).long().unbind(-1)
+    patches = pictures.movedim(1, -1)[picture[:, None, None], y, x].movedim(-1, 1)
+    within = (places[picture, point] - corner + 0.5) * (2 / side) - 1
+    values = values.clone()
+    values[picture, :, point] = F.grid_sample(patches, within[:, None, None], mode, align_corners=False)[..., 0, 0]
+    return values
 
 
 def sample(image: Tensor, directions: Tensor, mode: Interpolation = "bilinear", *, pixel_flow: bool = False) -> Tensor:

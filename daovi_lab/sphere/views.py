@@ -1,16 +1,23 @@
 """Perspective and cube views of a panorama, and the way back."""
 
+from typing import Any
+
+import cv2
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .cameras import Pinhole, rays
-from .coordinates import Size, pixel_directions
+from .coordinates import Size, direction_to_pixel, pixel_directions
 from .rotation import Degrees, look, rotation_matrix, turn
 from .sampling import Interpolation
 
 # The yaw and pitch of each face, in the order in which they are stacked.
 CUBE_FACES = {"front": (0, 0), "right": (90, 0), "back": (180, 0), "left": (-90, 0), "up": (0, 90), "down": (0, -90)}
+_OPENCV = {"nearest": cv2.INTER_NEAREST, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
+_SPARED_ROWS = {"nearest": 0, "bilinear": 0, "bicubic": 1}  # OpenCV would wrap from one pole to the other
 
 
 def to_perspective(
@@ -24,6 +31,26 @@ def to_perspective(
 ) -> Tensor:
     """A flat view (*B, C, h, w) of panoramas (*B, C, H, W). The angles are degrees, each a number or (*B,)."""
     return look(image, rays(Pinhole(size, fov), image.device), rotation_matrix(yaw, pitch, roll), mode)
+
+
+def stored_view(
+    frames: NDArray[Any],
+    size: Size,
+    fov: float = 90.0,
+    yaw: float = 0.0,
+    pitch: float = 0.0,
+    roll: float = 0.0,
+    mode: Interpolation = "bilinear",
+) -> NDArray[Any]:
+    """`to_perspective` for arrays as they are stored, (..., H, W, C), with no conversion to floats: (..., h, w, C)."""
+    height, width = frames.shape[-3:-1]
+    directions = turn(rays(Pinhole(size, fov)), rotation_matrix(yaw, pitch, roll))
+    x, y = direction_to_pixel(directions, (height, width)).movedim(-1, 0).numpy()
+    y = y.clip(_SPARED_ROWS[mode], height - 1 - _SPARED_ROWS[mode])
+    views = np.empty((*frames.shape[:-3], *size, frames.shape[-1]), frames.dtype)
+    for index in np.ndindex(frames.shape[:-3]):
+        cv2.remap(frames[index], x, y, _OPENCV[mode], views[index], cv2.BORDER_WRAP)
+    return views
 
 
 def from_perspective(

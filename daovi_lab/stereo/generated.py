@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -88,8 +89,9 @@ def generate(seed: int, panoramas: Sequence[Path] = (), width: int = 640) -> Cap
     return Capture(rig, images, capture.truth)
 
 
-def write_rig(folder: Path, captures: Sequence[Capture]) -> None:
+def write_rig(folder: str | os.PathLike[str], captures: Sequence[Capture]) -> None:
     """Captures of one generated rig, as a folder with Basalt's calibration.json."""
+    folder = Path(folder).expanduser()
     media.check_output(folder, [], overwrite=False)
     cameras, poses, lenses = captures[0].rig.cameras, [], []
     for camera in cameras:

@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from .. import media, nets
 from ..devices import usable_device
-from ..errors import InputError, check_folder
+from ..errors import InputError, check_folder, suggestion
 from ..media.footage import MAX_WIDTH
 from ..nets import RigMethod
 from .checking import Check, check
@@ -26,13 +26,12 @@ from .rig import Rig
 from .stitching import natural_width, stitch
 
 CHECKED_FRAMES = 4
-SHIPPED = nets.SHIPPED.with_stem("romnistereo")
 _KINDS = {"panorama": ".png", "inverse_depth": ".tiff", "points": ".ply"}
 _NETWORKS = {"romnistereo": nets.RomniStereo, "omnimvs": nets.OmniMvs, "sweepnet": nets.SweepNet}
 
 
 class DepthSettings(RigOptions):
-    """`docs/rigs.md` explains each field."""
+    """`docs/command-line.md` explains each field."""
 
     method: Literal["romnistereo", "sweep", "omnimvs", "sweepnet"] | None = None
     checkpoint: Path | None = None
@@ -59,16 +58,14 @@ def load_method(
     name: str | None = None, checkpoint: str | os.PathLike[str] | None = None, rig: Rig | None = None
 ) -> RigMethod:
     """A method by name or from a file. By default the shipped RomniStereo, or `sweep` for a rig that it cannot take."""
-    if checkpoint:
-        network = nets.load_network(checkpoint)
-        if not isinstance(network, _NETWORKS.get(name or "", RigMethod)) or name == "sweep":
-            raise InputError(f"{checkpoint} holds a {type(network).__name__} network, not {name or 'one for a rig'}")
-        return network
-    if name == "sweep" or (name is None and rig and not rig.ring):
+    if name not in (None, "sweep", *_NETWORKS):
+        raise InputError(f"unknown method {name!r}: {suggestion(str(name), ['sweep', *_NETWORKS])}")
+    if not checkpoint and (name == "sweep" or (name is None and rig and not rig.ring)):
         return PlainSweep()
-    if name not in (None, "romnistereo"):
-        raise InputError(f"no weights ship for {name}: give a checkpoint from `daovi-lab train`")
-    return load_method("romnistereo", SHIPPED)
+    network = nets.load_network(checkpoint or nets.SHIPPED.with_stem(name or "romnistereo"))
+    if not isinstance(network, _NETWORKS.get(name or "", RigMethod)) or name == "sweep":
+        raise InputError(f"{checkpoint} holds a {type(network).__name__} network, not {name or 'one for a rig'}")
+    return network
 
 
 def _checked(recording: Recording) -> Check:

@@ -22,7 +22,7 @@ from .plan import Plan
 from .run import DONE, FORMAT_VERSION, Outcome
 
 MAX_BYTES = 1_000_000_000
-HEADLINE = ("ws_psnr", "hole_psnr")
+HEADLINE = ("ws_psnr", "hole_psnr", "mae")
 
 
 class Row(BaseModel):

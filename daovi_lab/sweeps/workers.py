@@ -8,7 +8,7 @@ from threading import Event
 import psutil
 import torch
 
-from ..errors import InputError
+from ..errors import InputError, missing_extra
 from .run import FAILED, Outcome, Run, execute, gpus
 
 BYTES_A_WORKER = 2e9
@@ -50,7 +50,7 @@ def on_dask(address: str, say: Callable[[str], object]) -> Iterator[Workers]:
     try:
         import distributed
     except ImportError:
-        raise InputError("--scheduler needs Dask: pip install '.[dask]'") from None
+        raise missing_extra("--scheduler", "dask") from None
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError):

@@ -6,13 +6,15 @@ from .examples import Material
 from .inpainting import InpaintingTask
 from .job import Trained, make_task, train, train_with
 from .settings import PRESETS, TrainSettings, choose
-from .task import Task
+from .task import ListedTask, Source, Task
 
 __all__ = [
     "PRESETS",
     "CompletionTask",
     "InpaintingTask",
+    "ListedTask",
     "Material",
+    "Source",
     "Task",
     "TrainSettings",
     "Trained",

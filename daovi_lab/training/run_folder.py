@@ -10,8 +10,8 @@ from torch import Tensor
 
 from .. import media, nets
 from ..errors import InputError
-from ..media.files import UNFINISHED
 from ..nets.checkpoints import read_tensors, write_tensors
+from ..staging import UNFINISHED
 from ..typed import flattened
 from .settings import MAY_CHANGE, TrainSettings
 from .task import Task

@@ -6,7 +6,7 @@ from helpers import direction_picture, panorama, rotation_flow
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daovi_lab import motion, sphere
+from daovi_lab import media, motion, sphere
 
 MODES = ["nearest", "bilinear", "bicubic"]
 
@@ -133,3 +133,24 @@ def test_cube_faces_and_back(fov):
     centres = torch.tensor([[0.0, 0, 1], [1, 0, 0], [0, 0, -1], [-1, 0, 0], [0, -1, 0], [0, 1, 0]])
     torch.testing.assert_close(faces[0, :, :, 32, 32], centres, atol=1e-3, rtol=0)
     torch.testing.assert_close(sphere.from_cube(faces, (64, 128), fov), image, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_a_large_picture_is_read_without_padding_to_the_same_values(mode, monkeypatch):
+    image = torch.rand(2, 3, 256, 512, dtype=torch.float64, requires_grad=True)
+    lonlat = (2 * torch.rand(2, 3000, 2).double() - 1) * torch.tensor([torch.pi, torch.pi / 2])
+    lonlat[:, :500, 0], lonlat[:, 250:750, 1] = torch.linspace(3.12, 3.141, 500), torch.linspace(-1.57, -1.55, 500)
+    answers = []
+    for threshold in (4, 10**6):
+        monkeypatch.setattr(sphere.sampling, "_WORTH_SPARING", threshold)
+        values = sphere.sample_lonlat(image, lonlat, mode)
+        answers.append((values, *torch.autograd.grad(values.square().sum(), image)))
+    torch.testing.assert_close(*answers)
+
+
+@pytest.mark.parametrize("aim", [(0, 0), (180, 10), (30, 90), (-170, -70)])
+def test_a_view_of_stored_frames_is_the_view_of_their_tensors(aim):
+    frames = media.to_frames(torch.stack([direction_picture((128, 256)), -direction_picture((128, 256))]) / 2 + 0.5)
+    due = media.to_frames(sphere.to_perspective(media.to_tensor(frames), (40, 60), 100, *aim))
+    assert abs(sphere.stored_view(frames, (40, 60), 100, *aim) - due.astype(int)).max() <= 2
+    assert sphere.stored_view(frames[0, ..., :1], (40, 60)).shape == (40, 60, 1)

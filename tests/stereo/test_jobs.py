@@ -74,7 +74,7 @@ def test_nothing_is_lost_or_half_written(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"method": "omnimvs"}, "give a checkpoint"),
+        ({"method": "omnimvs", "checkpoint": nets.SHIPPED.with_stem("sweepnet")}, "SweepNet network, not omnimvs"),
         ({"checkpoint": nets.SHIPPED}, "holds a Daovi network, not one for a rig"),
         ({"depth_width": 300}, "multiple of 80"),
         ({"unit": "mm"}, "is in metres"),

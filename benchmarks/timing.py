@@ -1,0 +1,57 @@
+"""Time and peak memory. Linux and macOS."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+# Run from a small process: a child's peak memory counts from that of its parent.
+PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+
+
+def timed(job: Callable[[], object], repeats: int = 1) -> float:
+    """The median seconds that a job takes."""
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        job()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)
+
+
+def command(*words: object, repeats: int = 1) -> tuple[float, float]:
+    """The seconds and the peak gigabytes of `daovi-lab`, start-up included."""
+    return measured([sys.executable, "-m", "daovi_lab", *words], repeats)
+
+
+def measured(program: Iterable[object], repeats: int = 1) -> tuple[float, float]:
+    """The seconds that a program takes, and the peak gigabytes of its largest process."""
+    line = [sys.executable, "-c", PEAK_MEMORY, *map(str, program)]
+    peaks = []
+    seconds = timed(lambda: peaks.append(int(subprocess.check_output(line))), repeats)
+    return seconds, max(peaks) / 1e9
+
+
+class Row(NamedTuple):
+    """Some work, beside a `reference` of so many seconds that was timed in the same run."""
+
+    work: str
+    seconds: float
+    reference: float
+    unit: str
+    gigabytes: float | None = None
+
+    def __str__(self) -> str:
+        ratio = f"{float(f'{self.seconds / self.reference:.3g}'):g}× {self.unit} ({_shown(self.reference)})"
+        memory = f"{self.gigabytes:.2f} GB" if self.gigabytes else ""
+        return f"| {self.work} | {_shown(self.seconds)} | {ratio} | {memory} |"
+
+
+def _shown(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{1000 * seconds:.3g} ms"
