@@ -248,6 +248,7 @@ def demo(
     overwrite: Overwrite = False,
 ) -> None:
     """Remove a tripod and a passer-by from a generated clip. Needs no network and no files."""
+    tune_for_video()
     from .demo import run_demo
 
     print(run_demo(output, overwrite=overwrite, progress=sys.stderr.isatty()))

@@ -23,7 +23,7 @@ def tune_for_video() -> None:
     atexit.register(gc.freeze)
     if _GLIBC:
         # Reuse freed rows of frames, in place of asking the system for new pages each time.
-        for name, value in ((_ARENA_MAX, 2), (_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 256 << 20)):
+        for name, value in ((_ARENA_MAX, 1), (_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 256 << 20)):
             _GLIBC.mallopt(name, value)
 
 

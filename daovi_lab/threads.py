@@ -1,12 +1,13 @@
 """Spread independent jobs over the cores."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from threading import Event, Thread
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 
@@ -24,6 +25,8 @@ def parallel_map(job: Callable[[Item], Answer], items: Iterable[Item]) -> list[A
     """
     cores, setup = torch.get_num_threads(), partial(_start_thread, 1, _unwanted.get())
 
+    @torch.inference_mode(torch.is_inference_mode_enabled())
+    @torch.no_grad()
     def if_wanted(item: Item) -> Answer:
         _stop_if_unwanted()
         return job(item)
@@ -46,6 +49,25 @@ def in_background(job: Callable[[], object]) -> Event:
 
     Thread(target=run, daemon=True).start()
     return unwanted
+
+
+@contextmanager
+def ahead(items: Iterable[Item], count: int) -> Iterator[Iterator[Item]]:
+    """The items, made in another thread and up to `count` early, so that both sides of a stream have work."""
+    cores, unwanted, stream, end = torch.get_num_threads(), Event(), iter(items), object()
+
+    def fetched(pool: ThreadPoolExecutor) -> Iterator[Item]:
+        coming = deque(pool.submit(next, stream, end) for _ in range(count))
+        while (item := coming.popleft().result()) is not end:
+            coming.append(pool.submit(next, stream, end))
+            yield cast(Item, item)
+
+    pool = ThreadPoolExecutor(1, initializer=partial(_start_thread, cores, unwanted))
+    try:
+        yield fetched(pool)
+    finally:
+        unwanted.set()
+        pool.shutdown(cancel_futures=True)
 
 
 def while_wanted(items: Iterable[Item]) -> Iterator[Item]:

@@ -21,7 +21,7 @@ _CORNERS = ((0.0, 0.0), (0.5, 0.0), (0.0, 0.5))
 
 
 class Way(NamedTuple):
-    """One direction of time through a shot, with what a small correction of the flow hardly changes."""
+    """One direction of time through a shot, with what the passes that correct its flow can share."""
 
     order: range
     errors: dict[int, Tensor]  # by frame, (1, h, w): the geodesic error of the step out of it
@@ -83,6 +83,7 @@ def cell_corners(size: Size, pixels: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=4)
+@torch.inference_mode(False)
 def _starts(size: Size, corners: bool, device: torch.device) -> Tensor:
     """The directions (3, K, H W) of every pixel's centre and, with `corners`, of two more points on its edge."""
     offsets = torch.tensor(_CORNERS[: 3 if corners else 1], device=device)[:, None, None]

@@ -27,7 +27,7 @@ def correct_drift(shot: Shot, traced: Sequence[tuple[Sources, Sources]]) -> Moti
     size = size_of(shot.motion.forward)
 
     def shortfall(t: int) -> Tensor:
-        found = sphere.spread(_disagreement(shot.frames[t], shot.holes[t], *traced[t]))
+        found = sphere.spread(_disagreement(shot.frames[t], shot.holes[t], *traced[t]), core=2)
         delta = evidence.solve(evidence.with_prior(found, DAMPING))
         return sphere.resize(delta, size) * sphere.resize(shot.holes[t], size)
 
@@ -55,4 +55,4 @@ def _disagreement(frame: Tensor, hole: Tensor, past: Sources, future: Sources) -
     change = pair[0] - pair[1]
     weight = span.clamp_max(LONGEST_LEVER) ** 2 / ((east**2 + south**2) / 4 + change**2 + NOISE**2)
     change_a_frame = change * (math.pi / size[0]) / span.clamp_min(1)
-    return evidence.gather(east, south, change_a_frame, weight, sphere.halved(sphere.coarse_size(size)))
+    return evidence.gather(east, south, change_a_frame, weight, sphere.coarse_size(size))

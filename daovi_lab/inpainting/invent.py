@@ -13,7 +13,6 @@ from torch import Tensor
 from .. import masks, media, sphere
 from ..media import Hole
 from ..threads import parallel_map
-from .quilt import quilt
 from .sizes import MARGIN, Band
 
 MAX_GAPS = 8  # the largest get texture
@@ -74,6 +73,8 @@ def _view_round(part: Hole, size: sphere.Size) -> tuple[sphere.Wide, Tensor]:
 
 def _fill(band: Band, part: Hole, gaps: Hole, guide: Band) -> None:
     """Quilt one `part` of the `gaps` in place."""
+    from .quilt import quilt  # SciPy takes a tenth of a second to import, and many jobs invent nothing
+
     camera, axes = _view_round(part, band.size)
 
     def places(pixels: Tensor) -> Tensor:

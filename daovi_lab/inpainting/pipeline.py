@@ -105,6 +105,7 @@ class _Propagator:
         self.method, self.progress, self.aids = method, progress, aids
         self.fill, self.texture = SteadyFill(), Texture(aids)
 
+    @torch.inference_mode()  # most tensors here are small, so the bookkeeping for gradients would show
     def run(self, slots: Iterator[Slot], only: range) -> Iterator[Finished]:
         first, self.only = next(slots), only
         self.size, (height, width) = first.size, first.outline.size

@@ -43,12 +43,12 @@ def follow(
     """Each frame's sources for its hole and a ring round it: before the drift is corrected, and after `passes`."""
     ring = RING * 180 / shot.holes.shape[1]
     wanted = parallel_map(lambda hole: sphere.grow(hole, ring).flatten().nonzero()[:, 0], shot.holes)
-    ways = ways_through(shot, reach)
+    ways = ways_through(shot, reach) if passes else []
     first = trace(shot, wanted, reach, ways) if passes else []
     for index in range(passes):
         shot = replace(shot, motion=correct_drift(shot, trace(shot, wanted, reach, ways) if index else first))
     wanted = [pixels if t in targets else pixels[:0] for t, pixels in enumerate(wanted)]
-    return first, trace(shot, wanted, reach, ways, corners=corners)
+    return first, trace(shot, wanted, reach, corners=corners)
 
 
 def weigh(sides: Sides, reach: int, epsilon: float) -> tuple[Tensor, Tensor]:

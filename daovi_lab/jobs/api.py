@@ -19,6 +19,7 @@ from .report import Report
 from .run import Job
 
 MAX_BYTES_IN_MEMORY = 4_000_000_000
+EARLY = 12  # frames that may be filled before the encoder is ready for them
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,7 +99,7 @@ def inpaint_file(
     job = Job(footage, mask, chosen, progress=progress)
     with target.begun(_identity(clip, mask, chosen, span, coding)):
         job.report, due = replace(Report(**target.notes), resumed=target.done), span[target.done :]
-        with job.running(due, target.last_written() if due else None) as edits:
+        with job.running(due, target.last_written() if due else None, EARLY) as edits:
             # The source is read a second time, so that the window need not hold whole frames.
             frames = ((picture, own) for own, picture in zip(edits, footage.pictures(due.start), strict=False))
             job.report.dropped = target.write(frames, lambda: asdict(job.report))

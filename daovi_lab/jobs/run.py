@@ -1,7 +1,7 @@
 """Run the pipeline over a clip's eyes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -17,6 +17,7 @@ from ..inpainting.texture import Aids
 from ..inpainting.windows import MAX_REACH
 from ..media import Edit, Footage, Picture
 from ..settings import Settings
+from ..threads import ahead
 from .inputs import Mask, as_mask, as_path, open_plate
 from .report import Report
 
@@ -48,8 +49,11 @@ class Job:
         return zip(self.footage.one_eye(eye).pictures(start), self.holes[eye].read(start), strict=True)
 
     @contextmanager
-    def running(self, span: range, before: Picture | None) -> Iterator[Iterator[list[Edit]]]:
-        """The edits of the frames `span`, which add to the report as they are read. `before` is the finished one."""
+    def running(self, span: range, before: Picture | None, early: int = 0) -> Iterator[Iterator[list[Edit]]]:
+        """The edits of the frames `span`, which add to the report as they are read. `before` is the finished one.
+
+        Up to `early` frames are filled while the reader is busy.
+        """
         if span and self.method.settings.adapt:
             self._adapt()
         first, aids = max(span.start - MAX_REACH, 0), Aids(eyes=len(self.eyes))
@@ -63,7 +67,9 @@ class Job:
                 )
                 own = replace(own, plate=self.plate and eye.of(self.plate), before=before and eye.of(before))
                 streams.append(fill_holes(self.frames(index, first), self.method, bar.update, span, first, own))
-            yield map(self._edits, zip(*streams, strict=True)) if span else iter(())
+            finished = zip(*streams, strict=True) if span else iter(())
+            with ahead(finished, early) if early else nullcontext(finished) as stream:
+                yield map(self._edits, stream)
 
     def _edits(self, eyes: tuple[Finished, ...]) -> list[Edit]:
         self.report.add(eyes)

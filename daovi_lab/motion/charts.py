@@ -44,6 +44,7 @@ class Charts:
 
 
 @lru_cache(maxsize=4)
+@torch.inference_mode(False)
 def charts_for(panorama: Size, device: torch.device) -> Charts:
     """The charts of panoramas of this size."""
     height = max(panorama[0], MIN_HEIGHT)

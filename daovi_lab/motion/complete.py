@@ -46,17 +46,13 @@ def _complete_one_way(steps: Sequence[Measured]) -> list[Tensor]:
     weights = (SAME_PLACE / (times - times[:, None]).square().clamp_min(1)).fill_diagonal_(1)
     pooled = (weights @ found.flatten(1)).view_as(found)
 
-    # A rough flow is enough to carry the evidence along.
-    small = sphere.halved(sphere.size_of(found))
-    rough = [
-        _patch(step, near, small) for step, near in while_wanted(zip(steps, sphere.resize(pooled, small), strict=True))
-    ]
-    for carried in carry_along(sphere.resize(found, small), torch.stack(rough), MEMORY):
-        for near, more in zip(pooled, carried, strict=True):
-            near.add_(sphere.resize(more, sphere.size_of(near)), alpha=SAME_SPOT)
-    return [
-        _patch(step, near, sphere.size_of(step.flow)) for step, near in while_wanted(zip(steps, pooled, strict=True))
-    ]
+    def patched() -> Iterator[Tensor]:
+        return (_patch(step, near) for step, near in while_wanted(zip(steps, pooled, strict=True)))
+
+    rough = [sphere.resize(flow, sphere.size_of(found)) for flow in patched()]
+    for carried in carry_along(found, torch.stack(rough), MEMORY):
+        pooled.add_(carried, alpha=SAME_SPOT)
+    return list(patched())
 
 
 def carry_along(found: Tensor, flow: Tensor | None, memory: float) -> Iterator[Tensor]:
@@ -72,8 +68,8 @@ def carry_along(found: Tensor, flow: Tensor | None, memory: float) -> Iterator[T
         yield carried
 
 
-def _patch(step: Measured, near: Tensor, size: sphere.Size) -> Tensor:
+def _patch(step: Measured, near: Tensor) -> Tensor:
     """The whole flow (3, h, w) of a step: as measured where visible, and from the evidence `near` elsewhere."""
     guess = evidence.solve(evidence.with_prior(sphere.spread(near, power=5), 1e-8))
-    guess, flow, visible = (sphere.resize(field, size) for field in (guess, step.flow, step.visible))
-    return then_turn(torch.lerp(guess, flow, visible**2), step.rotation)
+    flow = torch.lerp(sphere.resize(guess, sphere.size_of(step.flow)), step.flow, step.visible**2)
+    return then_turn(flow, step.rotation)

@@ -6,6 +6,8 @@ such pixels are (Σ g gᵀ) u = Σ g r, as in Lucas and Kanade's method. Evidenc
 evidence from either side of a pole adds up correctly.
 """
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 
@@ -13,6 +15,9 @@ from .. import sphere
 from ..sphere import Size
 
 LEVEL = 1 / 255  # one step of an 8-bit picture
+# Places among the entries xx, yy, zz, xy, xz, yz: of the whole matrix, and of a, b, c, d in each cofactor a b - c d.
+_WHOLE = torch.tensor([0, 3, 4, 3, 1, 5, 4, 5, 2])
+_MINORS = torch.tensor([[1, 0, 0, 4, 3, 3], [2, 2, 1, 5, 5, 4], [5, 4, 3, 3, 4, 0], [5, 4, 3, 2, 1, 5]]).flatten()
 
 
 def gather(east: Tensor, south: Tensor, change: Tensor, weight: Tensor, size: Size) -> Tensor:
@@ -20,18 +25,23 @@ def gather(east: Tensor, south: Tensor, change: Tensor, weight: Tensor, size: Si
     east_weighted, south_weighted = east * weight, south * weight
     products = [east_weighted * east, east_weighted * south, south_weighted * south]
     products += [east_weighted * change, south_weighted * change]
-    ee, es, ss, er, sr = sphere.resize(torch.stack(products), size)
-    e, s = sphere.tangents(size, east.device)
-    times_e, times_s = ee * e + es * s, es * e + ss * s
-    diagonal = times_e * e + times_s * s
-    upper = [times_e[i] * e[j] + times_s[i] * s[j] for i, j in ((0, 1), (0, 2), (1, 2))]
-    return torch.cat([diagonal, torch.stack(upper), er * e + sr * s])
+    squares, changes = sphere.resize(torch.stack(products), size).split([3, 2])
+    matrices, vectors = _bases(size, east.device)
+    return torch.cat([(matrices * squares[:, None]).sum(0), (vectors * changes[:, None]).sum(0)])
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)
+def _bases(size: Size, device: torch.device) -> tuple[Tensor, Tensor]:
+    """With e east and s south: the matrices e eᵀ, e sᵀ + s eᵀ and s sᵀ (3, 6, h, w), and e and s (2, 3, h, w)."""
+    (e, s), i, j = sphere.tangents(size, device), [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]
+    return torch.stack([e[i] * e[j], e[i] * s[j] + s[i] * e[j], s[i] * s[j]]), torch.stack([e, s])
 
 
 def times(evidence: Tensor, flow: Tensor) -> Tensor:
     """The matrix of evidence (..., 6 or 9, h, w) times `flow` (..., 3, h, w)."""
-    (xx, yy, zz, xy, xz, yz, *_), (x, y, z) = evidence.unbind(-3), flow.unbind(-3)
-    return torch.stack([xx * x + xy * y + xz * z, xy * x + yy * y + yz * z, xz * x + yz * y + zz * z], -3)
+    matrix = evidence.index_select(-3, _WHOLE.to(evidence.device)).unflatten(-3, (3, 3))
+    return (matrix * flow.unsqueeze(-4)).sum(-3)
 
 
 def added_to(evidence: Tensor, flow: Tensor) -> Tensor:
@@ -47,10 +57,8 @@ def with_prior(evidence: Tensor, weight: Tensor | float, flow: Tensor | float = 
 
 def solve(evidence: Tensor) -> Tensor:
     """The motion (..., 3, h, w) that best fits evidence (..., 9, h, w) which includes a prior: Cramer's rule."""
-    evidence = evidence.movedim(-3, 0)
-    xx, yy, zz, xy, xz, yz, x, y, z = evidence / evidence[:3].sum(0).clamp_min(1e-20)
-    a, b, c = yy * zz - yz * yz, xz * yz - xy * zz, xy * yz - xz * yy
-    d, e, f = xx * zz - xz * xz, xy * xz - xx * yz, xx * yy - xy * xy
-    determinant = (xx * a + xy * b + xz * c).clamp_min(1e-12)
-    motion = torch.stack([a * x + b * y + c * z, b * x + d * y + e * z, c * x + e * y + f * z]) / determinant
-    return motion.movedim(0, -3)
+    matrix, pull = (evidence / evidence[..., :3, :, :].sum(-3, keepdim=True).clamp_min(1e-20)).split([6, 3], -3)
+    a, b, c, d = matrix.index_select(-3, _MINORS.to(evidence.device)).chunk(4, -3)
+    adjugate = torch.addcmul(a * b, c, d, value=-1)
+    determinant = (matrix * adjugate).index_select(-3, _WHOLE[:3].to(evidence.device)).sum(-3, keepdim=True)
+    return times(adjugate, pull) / determinant.clamp_min(1e-12)

@@ -65,7 +65,7 @@ def _hide_union(first: Tensor, second: Tensor, both: Tensor) -> tuple[Tensor, ..
 
 def _camera_rotation(frames: Tensor, share: Tensor, estimator: FlowEstimator) -> Tensor:
     """The rotation (3, 3) that explains most of the textured scene's motion between frames (2, 3, h, w)."""
-    size = sphere.halved(sphere.coarse_size(size_of(frames)))
+    size = sphere.coarse_size(size_of(frames))
     both = sphere.resize(share.amin(0), size) > 0.99
     first, second = _hide_union(sphere.resize(frames[0], size), sphere.resize(frames[1], size), both)
     charts = charts_for(size, frames.device)
@@ -75,7 +75,7 @@ def _camera_rotation(frames: Tensor, share: Tensor, estimator: FlowEstimator) ->
     texture = sphere.soften(east**2 + south**2)
     weight = both[0] * sphere.area_weights(size[0], frames.device) * texture / (texture + (3 * LEVEL) ** 2)
     starts = sphere.pixel_directions(size, frames.device)
-    start, end, weight = (field[::2, ::2].flatten(0, 1) for field in (starts, destinations(flow), weight))
+    start, end, weight = (field[::3, ::3].flatten(0, 1) for field in (starts, destinations(flow), weight))
     rotation = sphere.fit_rotation(start, end, weight)
     for _ in range(ROTATION_REFITS):  # reweighting turns least squares into least distances, which ignore movers
         miss = sphere.length(sphere.turn(start, rotation) - end)

@@ -41,7 +41,7 @@ class Daovi(Inpainter):
         """Fill the clips. If only the first `local` frames are consecutive, the rest serve as references."""
         clips, masks = inputs.holes.shape[:2], torch.stack([inputs.holes.float(), inputs.unfilled], 2)
         # Cues with about zero mean and unit spread are learned from sooner.
-        cues = 3 * inputs.cues[inputs.holes] - 1.2
+        cues = 3 * inputs.cues.flatten(0, 3).index_select(0, inputs.holes.flatten().nonzero()[:, 0]) - 1.2
         pictures = in_holes(F.pad(cues, (5, 0)), inputs.holes)
         pictures[..., :5] = torch.cat([2 * inputs.frames - 1, masks], 2).movedim(2, -1)
         features, early = self.encoder(pictures.flatten(0, 1).permute(0, 3, 1, 2))

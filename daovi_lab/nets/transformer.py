@@ -31,7 +31,7 @@ class Patches:
         """Patches (N, h, w, 49 C) summed into features (N, H, W, C)."""
         pixels = patches.reshape(len(patches), len(self.index), -1)
         canvas = pixels.new_zeros(len(patches), self.size[0] * self.size[1] + 1, pixels.shape[-1])
-        return canvas.index_add(1, self.index, pixels)[:, :-1].unflatten(1, self.size)
+        return canvas.scatter_add(1, self.index[:, None].expand_as(pixels), pixels)[:, :-1].unflatten(1, self.size)
 
 
 class Block(nn.Module):

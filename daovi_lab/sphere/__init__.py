@@ -22,7 +22,7 @@ from .coordinates import (
     vectors,
     wrap_pixel,
 )
-from .filters import coarse_size, fill_smoothly, halved, interpolate, slopes, soften, spread, tangents
+from .filters import coarse_size, fill_smoothly, interpolate, slopes, soften, spread, tangents
 from .fisheyes import DoubleSphere, KannalaBrandt, Lens, OCam, off_axis
 from .quality import psnr, ws_psnr
 from .regions import cap, grow
@@ -58,7 +58,6 @@ __all__ = [
     "from_perspective",
     "geodesic_distance",
     "grow",
-    "halved",
     "interpolate",
     "length",
     "lonlat_to_direction",

@@ -5,7 +5,7 @@
 - Longitude is 0 at the middle column and grows to the right. Latitude is positive up.
 - A direction is a unit vector (..., 3) with x right, y down and z forward, as in OpenCV.
 - Angles are radians, except in arguments that a user types, which are named or documented as degrees.
-- Geometry is float32 or better, and avoids matrix products, which autocast would round.
+- Geometry is float32 or better, and its matrix products stay outside autocast, which would round them.
 """
 
 import math

@@ -21,11 +21,6 @@ def coarse_size(size: Size) -> Size:
     return height, 2 * height
 
 
-def halved(size: Size) -> Size:
-    """For what may be coarser still. A small size stays as it is."""
-    return size if size[0] < COARSE_HEIGHT else (size[0] // 2, size[1] // 2)
-
-
 def spread(image: Tensor, power: float = 4.0, core: float = 1.0) -> Tensor:
     """Convolve (..., H, W) on the sphere with the unit-sum kernel (d² + core²)^(-power/2).
 

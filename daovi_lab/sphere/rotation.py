@@ -1,9 +1,11 @@
 """Rotations of directions and of whole panoramas."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from .coordinates import pixel_directions, size_of, vectors
+from .coordinates import pixel_directions, size_of
 from .sampling import Interpolation, sample
 
 Degrees = float | Tensor
@@ -29,10 +31,12 @@ def rotation_matrix(yaw: Degrees = 0.0, pitch: Degrees = 0.0, roll: Degrees = 0.
 
 def turn(directions: Tensor, rotation: Tensor) -> Tensor:
     """Apply rotations (*B, 3, 3) to vectors (*B, *S, 3)."""
-    points = [1] * (directions.ndim - rotation.ndim + 1)
-    rows = rotation.to(directions.device).reshape(*rotation.shape[:-2], *points, 3, 3).unbind(-2)
-    x, y, z = directions.unbind(-1)
-    return vectors(*(x * row[..., 0] + y * row[..., 1] + z * row[..., 2] for row in rows))
+    batch, dtype = rotation.ndim - 2, torch.promote_types(directions.dtype, rotation.dtype)
+    planes = directions[(None,) * (batch + 1 - directions.ndim)].movedim(-1, batch)
+    columns = planes.reshape(*planes.shape[: batch + 1], math.prod(planes.shape[batch + 1 :]))
+    with torch.autocast(directions.device.type, enabled=False):
+        turned = rotation.to(directions.device, dtype) @ columns.to(dtype)
+    return turned.view(*turned.shape[:-1], *planes.shape[batch + 1 :]).movedim(batch, -1)
 
 
 def rotate(image: Tensor, rotation: Tensor, mode: Interpolation = "bilinear") -> Tensor:

@@ -13,7 +13,7 @@ from .coordinates import Size, direction_to_lonlat, lonlat_to_pixel, pixel_grid,
 
 Interpolation = Literal["nearest", "bilinear", "bicubic"]
 _REACH = 2  # pixels that bicubic interpolation reads past an edge
-_WORTH_SPARING = 4  # a picture with this many pixels to each place that is read is not padded
+_WORTH_SPARING = 2**20  # pixels: a larger picture of which little is read is not copied to pad it
 
 
 def pad(image: Tensor, rows: int, columns: int | None = None, *, pixel_flow: bool = False) -> Tensor:
@@ -59,14 +59,14 @@ def sample_lonlat(
     *batch, channels, height, width = image.shape
     points = lonlat.shape[len(batch) : -1]
     dtype = torch.promote_types(image.dtype, lonlat.dtype)
-    if not pixel_flow and width % 2 == 0 and height * width > _WORTH_SPARING * (math.prod(points) + 2**14):
+    if not pixel_flow and width % 2 == 0 and height * width > _WORTH_SPARING + 4 * math.prod(points):
         places = lonlat_to_pixel(lonlat.to(dtype), (height, width)).expand(*batch, *points, 2)
         pictures = image.to(dtype).reshape(-1, channels, height, width)
         return _unpadded(pictures, places.reshape(len(pictures), -1, 2), mode).reshape(*batch, channels, *points)
     padded = pad(image.to(dtype), _REACH, pixel_flow=pixel_flow)
     scale = [width / (width + 2 * _REACH) / math.pi, -2 * height / (height + 2 * _REACH) / math.pi]
     lon, lat = lonlat.to(dtype).expand(*batch, *points, 2).unbind(-1)
-    grid = torch.stack([lon * scale[0], lat * scale[1]], -1)
+    grid = _paired(lon * scale[0], lat * scale[1])
     values = F.grid_sample(
         padded.reshape(-1, *padded.shape[-3:]),
         grid.reshape(math.prod(batch), 1, math.prod(points), 2),
@@ -74,6 +74,11 @@ def sample_lonlat(
         align_corners=False,
     )
     return values.reshape(*batch, channels, *points)
+
+
+def _paired(first: Tensor, second: Tensor) -> Tensor:
+    """`torch.stack([first, second], -1)`, eight times as fast."""
+    return torch.view_as_real(torch.complex(first, second))
 
 
 def _unpadded(pictures: Tensor, places: Tensor, mode: Interpolation) -> Tensor:
@@ -115,6 +120,10 @@ def resize(image: Tensor, size: Size) -> Tensor:
             planes = reduce(torch.add, (planes[..., column::columns] for column in range(columns))) / (rows * columns)
         else:
             planes = F.interpolate(planes, size, mode="bilinear", antialias=True)
+    elif size == (2 * height, 2 * width) and planes.dtype == torch.float32:  # the usual case, and five times as fast
+        padded = pad(planes, 1)
+        wide = _paired(*(torch.lerp(padded[..., 1:-1], padded[..., x : x + width], 0.25) for x in (0, 2))).flatten(-2)
+        planes = torch.stack([torch.lerp(wide[:, :, 1:-1], wide[:, :, y : y + height], 0.25) for y in (0, 2)], -2)
     elif size[0] % height == 0 and size[1] % width == 0:
         rows, columns = size[0] // height, size[1] // width
         planes = F.interpolate(pad(planes, 1), scale_factor=(rows, columns), mode="bilinear")

@@ -141,7 +141,7 @@ def test_a_large_picture_is_read_without_padding_to_the_same_values(mode, monkey
     lonlat = (2 * torch.rand(2, 3000, 2).double() - 1) * torch.tensor([torch.pi, torch.pi / 2])
     lonlat[:, :500, 0], lonlat[:, 250:750, 1] = torch.linspace(3.12, 3.141, 500), torch.linspace(-1.57, -1.55, 500)
     answers = []
-    for threshold in (4, 10**6):
+    for threshold in (0, 10**6):
         monkeypatch.setattr(sphere.sampling, "_WORTH_SPARING", threshold)
         values = sphere.sample_lonlat(image, lonlat, mode)
         answers.append((values, *torch.autograd.grad(values.square().sum(), image)))
