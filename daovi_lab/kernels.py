@@ -28,6 +28,7 @@ def execute(
         # Ports can be reached by any user of the machine, and kernels that start together race for them.
         if os.name == "posix":
             options["config"] = Config(KernelManager={"transport": "ipc", "ip": str(Path(folder, "kernel"))})
+        options.setdefault("shutdown_kernel", "immediate")  # asked politely, it is interrupted first, and complains
         try:
             return papermill.execute_notebook(notebook, output, parameters, progress_bar=False, **options)
         except papermill.PapermillExecutionError as error:
@@ -52,9 +53,7 @@ def _main(name: str, cwd: str) -> None:
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
     Thread(target=_end_with_input, args=[scratch], daemon=True).start()
     try:
-        execute(
-            Path(name), name, parameters, cwd=cwd, kernel_name="python3", language="python", shutdown_kernel="immediate"
-        )
+        execute(Path(name), name, parameters, cwd=cwd, kernel_name="python3", language="python")
     except (InputError, RuntimeError) as error:  # nbclient raises the second for a kernel that died
         sys.exit(" ".join(str(error).split()))
 
