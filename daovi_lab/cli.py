@@ -261,6 +261,7 @@ def lab(
     ] = None,
     no_solutions: NoSolutions = False,
     copy_only: Annotated[bool, Option("--copy-only", help="Do not start JupyterLab.")] = False,
+    allow_root: Annotated[bool, Option("--allow-root", help="Let it run as root, as in a container.")] = False,
 ) -> None:
     """Open the course in JupyterLab. Lessons that the folder lacks are copied into it; none is replaced."""
     from . import shipped
@@ -271,7 +272,7 @@ def lab(
     added = copies.copy_course(folder, solutions=not no_solutions)
     print(f"The course is in {folder}" + (f". Lessons copied there: {len(added)}." if added else ", as you left it."))
     if not copy_only:
-        copies.open_course(folder)
+        copies.open_course(folder, allow_root=allow_root)
 
 
 @app.command()

@@ -53,7 +53,7 @@ def test_the_commands_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(cli, "tune_for_video", lambda: None)
     frames, hole = pan(16, 64), sphere.cap((32, 64), 15, 0, 0).numpy()
-    for name in ("clips/a", "my-clips/a", "my-clips/b", "ODV360/a", "ODV360/b", "demo/before"):
+    for name in ("clips/a", "my-clips/a", "my-clips/b", "ODV360/a", "ODV360/b", "real/a", "demo/before"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         save_video(frames, tmp_path / f"{name}.mp4")
     save_video(frames[:4], tmp_path / "tour.mp4", times=[0, 70_000, 71_000, 73_000])

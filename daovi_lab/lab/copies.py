@@ -48,9 +48,10 @@ def copy_course(folder: Path, *, solutions: bool = True) -> list[Path]:
     return [folder / lesson.name for lesson in missing]
 
 
-def open_course(folder: Path) -> None:
+def open_course(folder: Path, *, allow_root: bool = False) -> None:
     """Become a JupyterLab that shows the first lesson."""
     command = [sys.executable, "-m", "jupyterlab", f"--LabApp.default_url=/lab/tree/{lessons()[0].name}"]
+    command += ["--allow-root"] * allow_root
     sys.stdout.flush()
     os.chdir(folder)
     if os.name == "nt":  # where `exec` would return to the prompt and leave the server behind

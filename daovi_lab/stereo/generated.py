@@ -19,13 +19,13 @@ from ..sphere import Lens
 from .rig import USUAL_FOV, USUAL_NEAREST, Capture, Fisheye, Rig
 
 
-def make_rig(radius: float = 0.2, side: int = 480, fov: float = USUAL_FOV) -> Rig:
+def make_rig(radius: float = 0.2, side: int = 480, fov: float = USUAL_FOV, min_depth: float | None = None) -> Rig:
     """Four equidistant fisheyes of `side` pixels, which face front, right, back and left from a circle."""
     focal, middle = side / math.radians(fov), (side - 1) / 2
     lens = sphere.KannalaBrandt((side, side), (focal, focal), (middle, middle))
     turns = [sphere.rotation_matrix(90.0 * index) for index in range(4)]
     cameras = (Fisheye(f"cam{index}", lens, turn, radius * turn[:, 2], fov) for index, turn in enumerate(turns))
-    return Rig(tuple(cameras), USUAL_NEAREST * radius)
+    return Rig(tuple(cameras), min_depth or USUAL_NEAREST * radius)
 
 
 def varied_rig(seed: int, width: int = 640) -> Rig:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from random import Random
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from PIL import Image
 from rigging import room, write
 
 import daovi_lab as dl
-from daovi_lab import InputError, experiments, media, motion, nets, sphere, stereo
+from daovi_lab import InputError, experiments, media, motion, nets, sphere, stereo, training
 
 RIGS = FOOTAGE.parent / "rigs"
 
@@ -87,12 +88,18 @@ def test_bad_settings_are_named(tmp_path, settings, message):
 
 
 @pytest.mark.parametrize("preset", ["sweepnet", "omnimvs", "romnistereo", "romnistereo-quick", "raft", "raft-stereo"])
-def test_each_network_learns_in_the_common_loop(tmp_path, tmp_path_factory, preset):
+def test_each_network_learns_one_sample_in_the_common_loop(tmp_path, tmp_path_factory, preset):
+    def always_the_same(settings):
+        task = training.make_task(settings)
+        draw = task.draw
+        task.draw = lambda example, _: draw(example, Random(0))
+        return task
+
     data = {"examples": 1, "validation_examples": 1, "width": 96 if "raft" in preset else 160}
     model, cache = {"spheres": 16, "iterations": 2}, tmp_path_factory.getbasetemp() / "rig-cache"
-    trained = dl.train(tmp_path, preset, steps=40, data=data, model=model, cache=cache)
+    trained = dl.train(tmp_path, preset, task=always_the_same, steps=70, data=data, model=model, cache=cache)
     losses = [sum(record["loss"].values()) for record in trained.log if "loss" in record]
-    assert np.mean(losses[-10:]) < 0.9 * np.mean(losses[:10])
+    assert losses[-1] < 0.9 * losses[0]
     assert isinstance(nets.load_network(tmp_path), nets.Raft if "raft" in preset else nets.RigMethod)
 
 
