@@ -34,7 +34,7 @@ def turn(directions: Tensor, rotation: Tensor) -> Tensor:
     batch, dtype = rotation.ndim - 2, torch.promote_types(directions.dtype, rotation.dtype)
     planes = directions[(None,) * (batch + 1 - directions.ndim)].movedim(-1, batch)
     columns = planes.reshape(*planes.shape[: batch + 1], math.prod(planes.shape[batch + 1 :]))
-    with torch.autocast(directions.device.type, enabled=False):
+    with torch.autocast("cpu" if directions.is_meta else directions.device.type, enabled=False):
         turned = rotation.to(directions.device, dtype) @ columns.to(dtype)
     return turned.view(*turned.shape[:-1], *planes.shape[batch + 1 :]).movedim(batch, -1)
 

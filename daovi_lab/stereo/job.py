@@ -17,6 +17,7 @@ from ..devices import usable_device
 from ..errors import InputError, check_folder, suggestion
 from ..media.footage import MAX_WIDTH
 from ..nets import RigMethod
+from ..staging import UNFINISHED
 from .checking import Check, check
 from .cloud import point_cloud, write_ply
 from .depth import WIDTH, DepthFinder
@@ -135,7 +136,7 @@ def rig_depth(
 
 def _check_free(folder: Path, recording: Recording, overwrite: bool) -> None:
     check_folder(folder)
-    entries = [entry for entry in folder.glob("[!.]*") if entry.name != "Thumbs.db"]
+    entries = [entry for entry in folder.glob("*") if not entry.name.startswith((UNFINISHED, ".DS_Store", "Thumbs.db"))]
     if entries and any(folder.samefile(file.parent) for file in next(iter(recording.frames.values()))):
         raise InputError(f"{folder} holds a camera's frames: choose another output")
     if entries and not overwrite:

@@ -23,6 +23,7 @@ from .rig import USUAL_FOV, USUAL_NEAREST, Capture, Fisheye, Rig
 
 MASK = "mask"  # the stem of a picture in a camera's folder that is white where its frames can be used
 TRUTH_FOLDERS = "omnidepth_gt*"
+MAX_RADIUS = 10  # metres
 _RIM = 4  # degrees over which a lens's picture fades out
 _NEAREST_ALLOWED = 1.5  # radii of the rig; nearer, the parallax is more than a view's margin
 
@@ -88,6 +89,8 @@ def open_rig(folder: str | os.PathLike[str], **options: Any) -> Recording:
     radius = Rig(tuple(cameras), 1).radius
     if float(torch.cdist(positions, positions).max()) < 1e-4:
         raise InputError(f"{path} puts all the cameras in one place, so they cannot measure depth")
+    if radius > MAX_RADIUS:
+        raise InputError(f"{path} puts a camera {radius:.3g} m from the centre, over {MAX_RADIUS} m: check its unit")
     nearest = given.min_depth or (USUAL_NEAREST * radius if calibration.min_depth is None else calibration.min_depth)
     if nearest < _NEAREST_ALLOWED * radius:
         raise InputError(

@@ -157,7 +157,7 @@ DAMAGE = {
     "does not fit": lambda path: rewritten(path, lambda tensors, _: tensors.popitem()),
     "not finite": lambda path: rewritten(path, lambda tensors, _: next(iter(tensors.values())).fill_(torch.nan)),
     "holds no network": lambda path: rewritten(path, lambda _, notes: notes.pop("architecture")),
-    "completes flow": lambda path: nets.save_network(
+    "holds a Completion network": lambda path: nets.save_network(
         nets.Completion("flow"), design("tiny", network="flow-completion"), path
     ),
     "holds sttn, not daovi": lambda path: nets.save_network(

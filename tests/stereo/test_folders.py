@@ -85,6 +85,8 @@ def test_a_fault_names_the_file_and_the_cause(tmp_path, kind, spoil, message):
 def test_the_unit_of_poses_is_asked_for(tmp_path):
     with pytest.raises(InputError, match=r"poses.txt has no unit: are its cameras 60 mm, cm or m apart"):
         stereo.open_rig(write(tmp_path / "rig", "ocam"))
+    with pytest.raises(InputError, match="30 m from the centre, over 10 m: check its unit"):
+        stereo.open_rig(tmp_path / "rig", unit="m")
 
 
 @pytest.mark.parametrize("kind", ["basalt", "omnimvs"])

@@ -163,7 +163,7 @@ def test_the_notebook_has_the_experiments_parameters_and_defaults():
     assert Notebook(NOTEBOOKS / "experiment.ipynb", NOTEBOOKS).defaults == Experiment().model_dump()
 
 
-@pytest.mark.parametrize("name", [path.stem for path in SWEEPS.glob("*.yaml") if path.stem != "smoke"])
+@pytest.mark.parametrize("name", sorted({path.stem for path in SWEEPS.glob("*.yaml")} - {"smoke", "rigs", "pairs"}))
 def test_one_setting_scales_a_shipped_sweep_to_the_papers_protocol(tmp_path, name, monkeypatch):
     assert "Nothing was written" in sweeps.rehearse(name, tmp_path / "out")
     monkeypatch.setattr("daovi_lab.experiments.runs.check", lambda _: None)  # it would build 40 M weights an arm

@@ -323,8 +323,10 @@ def test_the_globe_and_the_panorama_share_their_point(notebook):
     for _ in range(20):  # plotly finds what is under the mouse a moment after it moves
         ball.hover(position={"x": 150, "y": 200})
         ball.click(position={"x": 151, "y": 201}, delay=200)
-        if (point := notebook.value("globe.picker.point"))[1] < 40:
+        point = notebook.value("globe.picker.point")
+        if 50 < point[0] < 90 and 0 < point[1] < 40:
             break
+        notebook.value("0", "globe.picker.point = [90, 45]")  # a click while the globe was still turning
     assert 50 < point[0] < 90
     assert 0 < point[1] < 40
 
