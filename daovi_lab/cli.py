@@ -171,7 +171,7 @@ def train(
     from . import training
 
     given = {"data.clips": data, "steps": steps, "minutes": minutes, "device": device}
-    fields = {name: value for name, value in given.items() if value is not None} | training.parse_changes(changes or [])
+    fields = _given(given) | training.parse_changes(changes or [])
     chosen = training.choose(preset, settings, **fields)
     trained = training.train_with(output, chosen, training.make_task, progress=sys.stderr.isatty())
     if trained.log:
@@ -200,8 +200,7 @@ def evaluate(
     """Score methods on the same clips and masks. Repeat --method, --checkpoint and --outputs to compare several."""
     from . import experiments
 
-    given = {"data": data, "clips": clips, "frames": frames, "width": width, "seed": seed}
-    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    options = _given({"data": data, "clips": clips, "frames": frames, "width": width, "seed": seed})
     options["progress"] = sys.stderr.isatty()
     if export:
         if method or checkpoint or outputs or i3d or dino:

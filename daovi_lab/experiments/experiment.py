@@ -9,6 +9,7 @@ from pydantic import Field, field_validator
 
 from .. import revision
 from ..errors import InputError, suggestion
+from ..nets.checkpoints import checkpoint_file
 from ..settings import NETWORKS, Checked, Method, Settings
 from ..training import TrainSettings, choose
 from ..training.clips import stamp
@@ -215,10 +216,10 @@ def stamped(settings: Mapping[str, Any]) -> dict[str, Any]:
     """With each file known by its state, not by its place."""
 
     def known(name: str, value: Any) -> Any:
-        named_file = name in ("flow", "data.flow") and Path(value).is_file()
+        named_file = name in ("flow", "data.flow") and checkpoint_file(Path(value)).is_file()
         if not (named_file or isinstance(value, Path)) or str(value) == "shipped":
             return value
         path = Path(value).expanduser()
-        return stamp(path / "model.safetensors" if (path / "model.safetensors").is_file() else path)
+        return stamp(checkpoint_file(path) if checkpoint_file(path).is_file() else path)
 
     return {name: known(name, value) for name, value in settings.items()}

@@ -92,10 +92,8 @@ class Staged:
 
     def choices(self, t: int) -> Choices:
         """What the blend decoder may choose from in frame `t`."""
-        own, still = (
-            self.finished[t],
-            stand_still(self.shot, t, self.traced[t][0].pixels, self.hidden[:, t], self.reach),
-        )
+        own = self.finished[t]
+        still = stand_still(self.shot, t, self.traced[t][0].pixels, self.hidden[:, t], self.reach)
         neighbours = (self.finished.get(t - 1, own) + self.finished.get(t + 1, own)) / 2
         return Choices(self.patches[t], own, self.shot.holes[t], self.traced[t], self.uncorrected[t], still, neighbours)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from ..nets import SHIPPED
+from ..nets.checkpoints import SHIPPED, checkpoint_file
 from .raft import MODELS, load_raft
 
 # Takes two batches of RGB pictures (B, 3, h, w) in 0 to 1, and gives the flow in pixels (B, 2, h, w)
@@ -44,7 +44,7 @@ def find_estimator(name: str | Path) -> FlowEstimator:
     if name in MODELS:
         return load_raft(name)
     path = SHIPPED.with_stem("raft") if name == OURS else Path(name).expanduser()
-    if (path := path / "model.safetensors" if path.is_dir() else path).is_file():
+    if (path := checkpoint_file(path)).is_file():
         return load_raft(str(path), path.stat().st_mtime)
     names = ", ".join(map(repr, [*ESTIMATORS, OURS, *MODELS]))
     raise InputError(f"flow should be {names} or a file of RAFT's weights, not {str(name)!r}")

@@ -64,6 +64,11 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], notes: dict[str, Any])
         os.fsync(file.fileno())
 
 
+def checkpoint_file(path: Path) -> Path:
+    """A run's folder stands for the checkpoint in it."""
+    return path / "model.safetensors" if path.is_dir() else path
+
+
 def is_checkpoint(path: Path) -> bool:
     """Whether a file is one of ours."""
     with suppress(safetensors.SafetensorError), safetensors.safe_open(path, "pt") as file:
@@ -104,7 +109,7 @@ def load_network(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None =
     One that a function of the user's altered before training needs that function again, as `modify`.
     """
     path = Path(path).expanduser()
-    tensors, notes = read_tensors(path / "model.safetensors" if path.is_dir() else path)
+    tensors, notes = read_tensors(checkpoint_file(path))
     if not isinstance(notes.get("architecture"), dict):
         raise InputError(f"{path} holds no network: a run keeps that in model.safetensors")
     design = Architecture.checked(**notes["architecture"] | switches)

@@ -10,6 +10,7 @@ from sweeping import write_notebook, write_sweep
 from daovi_lab import InputError, sweeps
 from daovi_lab.experiments import Experiment
 from daovi_lab.experiments.cases import find_cases
+from daovi_lab.experiments.experiment import stamped
 from daovi_lab.shipped import NOTEBOOKS, SWEEPS
 from daovi_lab.sweeps.notebook import Notebook
 from daovi_lab.sweeps.plan import plan
@@ -173,3 +174,10 @@ def test_one_setting_scales_a_shipped_sweep_to_the_papers_protocol(tmp_path, nam
         assert (settings.steps, settings.batch, settings.learning_rate, settings.model.blocks) == (80_000, 8, 1.5e-4, 8)
         assert (test.width, test.frames) == (304, 100)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_flow_network_named_by_its_runs_folder_counts_as_changed_when_it_is(tmp_path):
+    (tmp_path / "model.safetensors").write_text("one")
+    before = stamped({"flow": str(tmp_path)})
+    (tmp_path / "model.safetensors").write_text("another")
+    assert stamped({"flow": str(tmp_path)}) != before
