@@ -4,6 +4,8 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
+PACKAGE = Path(__file__).parent
+HASHED_SUFFIXES = {".py", ".jpg", ".safetensors"}
 EXAMPLES = (
     *("sphere", "media", "scenes", "motion", "masks", "inpainting", "stereo", "assets/panoramas"),
     *(
@@ -28,7 +30,11 @@ def digest(*recipe: object) -> str:
 
 @cache
 def revision(parts: tuple[str, ...]) -> str:
-    """A hash of these folders and files of the package."""
-    roots = [Path(__file__).parent / part for part in parts]
-    files = {path for root in roots for path in (root, *root.glob("*")) if path.is_file() and path.name[0] != "."}
-    return digest(*(hashlib.sha256(path.read_bytes()).digest() for path in sorted(files) if path.suffix != ".md"))
+    """A hash of these files and folders of the package. A missing one is an error, or a move would go unnoticed."""
+    files: set[Path] = set()
+    for part in parts:
+        root = PACKAGE / part
+        if not root.exists():
+            raise FileNotFoundError(f"{root} is listed in {__name__}, but does not exist")
+        files |= {path for path in (root, *root.rglob("*")) if path.suffix in HASHED_SUFFIXES}
+    return digest(*(hashlib.sha256(path.read_bytes()).digest() for path in sorted(files) if path.name[0] != "."))
