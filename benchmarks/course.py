@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 
 import daovi_lab as dl
-from daovi_lab.lab import copies
+from daovi_lab.course import copies
 from daovi_lab.masks import Cap, RandomShapes
 
 from .clips import save, walk

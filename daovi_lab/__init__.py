@@ -13,16 +13,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .demo import demo_film
-    from .errors import InputError
+    from ._support.errors import InputError
+    from ._support.records import record
+    from .course.demo import demo_film
     from .experiments import evaluate
-    from .jobs import Report, Result, inpaint, inpaint_file, inpaint_folder
+    from .experiments.train import train
     from .masks import Recipe
-    from .records import record
+    from .removal import Report, Result, inpaint, inpaint_file, inpaint_folder
     from .show import Viewer
     from .stereo import rig_depth
     from .sweeps import sweep
-    from .training import train
     from .widgets import Studio
 
 __version__ = "0.1.0"
@@ -45,22 +45,22 @@ __all__ = [
 ]
 
 _HOMES = {
-    "InputError": "errors",
+    "InputError": "_support.errors",
     "Recipe": "masks",
     "Studio": "widgets",
     "Viewer": "show",
-    "demo_film": "demo",
+    "demo_film": "course.demo",
     "evaluate": "experiments",
-    "record": "records",
+    "record": "_support.records",
     "rig_depth": "stereo",
     "sweep": "sweeps",
-    "train": "training",
+    "train": "experiments.train",
 }
 _PACKAGES = (
-    *("sphere", "media", "scenes", "nets", "motion", "masks", "inpainting", "stereo", "training"),
+    *("sphere", "media", "scenes", "nets", "motion", "masks", "inpainting", "removal", "stereo", "training"),
     *("show", "experiments", "sweeps", "widgets", "course"),
 )
-_SHOW_THEMSELVES = {"jobs.api": "Result", "scenes.render": "Film", "media.footage": "Footage"}
+_SHOW_THEMSELVES = {"removal.api": "Result", "scenes.render": "Film", "media.footage": "Footage"}
 
 
 def __getattr__(name: str) -> Any:
@@ -68,7 +68,7 @@ def __getattr__(name: str) -> Any:
         return import_module(f".{name}", __name__)
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES.get(name, 'jobs')}", __name__), name)
+    return getattr(import_module(f".{_HOMES.get(name, 'removal')}", __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from .errors import InputError
-from .process import tune_for_video
+from ._support.errors import InputError
+from ._support.process import tune_for_video
 
 app = typer.Typer(
     help="Remove things from 360° video.",
@@ -74,8 +74,8 @@ def inpaint(
     options = _given(locals(), "clip", "output", "mask")
     options["progress"] = sys.stderr.isatty()
     tune_for_video()
-    from .jobs import inpaint_file, inpaint_folder
     from .media import clips_in
+    from .removal import inpaint_file, inpaint_folder
 
     if not clips_in(clip.expanduser()):
         print(f"Wrote {output}: {inpaint_file(clip, output, mask, **options)}.")
@@ -173,7 +173,9 @@ def train(
     given = {"data.clips": data, "steps": steps, "minutes": minutes, "device": device}
     fields = _given(given) | training.parse_changes(changes or [])
     chosen = training.choose(preset, settings, **fields)
-    trained = training.train_with(output, chosen, training.make_task, progress=sys.stderr.isatty())
+    from .experiments.train import make_task
+
+    trained = training.train_with(output, chosen, make_task, progress=sys.stderr.isatty())
     if trained.log:
         print(f"Wrote {trained}.")
 
@@ -229,7 +231,8 @@ def sweep(
     dry_run: Annotated[bool, Option("--dry-run", help="Check everything, and list what would run.")] = False,
 ) -> None:
     """Run a notebook for every arm and seed, and compare the arms."""
-    from . import sweeps, typed
+    from . import sweeps
+    from ._support import values as typed
 
     given = typed.parse_changes(changes or []) | ({} if timeout is None else {"timeout": timeout})
     if dry_run:
@@ -248,7 +251,7 @@ def demo(
 ) -> None:
     """Remove a tripod and a passer-by from a generated clip. Needs no network and no files."""
     tune_for_video()
-    from .demo import run_demo
+    from .course.demo import run_demo
 
     print(run_demo(output, overwrite=overwrite, progress=sys.stderr.isatty()))
 
@@ -263,8 +266,8 @@ def lab(
     allow_root: Annotated[bool, Option("--allow-root", help="Let it run as root, as in a container.")] = False,
 ) -> None:
     """Open the course in JupyterLab. Lessons that the folder lacks are copied into it; none is replaced."""
-    from . import shipped
-    from .lab import copies
+    from ._support import shipped
+    from .course import copies
 
     in_place = shipped.IS_CLONE and not (no_solutions or copy_only)
     folder = folder.expanduser() if folder else shipped.NOTEBOOKS if in_place else copies.DEFAULT_FOLDER
@@ -280,7 +283,7 @@ def book(
     no_solutions: NoSolutions = False,
 ) -> None:
     """Run every lesson and render the course as HTML. It takes about five minutes."""
-    from .lab.book import make_book
+    from .course.book import make_book
 
     make_book(output.expanduser(), solutions=not no_solutions)
     print(f"Open {output / 'index.html'}.")

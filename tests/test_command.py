@@ -12,7 +12,8 @@ from helpers import hole_psnr, pan, read_all, save_frames, save_video
 from PIL import Image
 
 import daovi_lab as dl
-from daovi_lab import cli, demo, media, sphere
+from daovi_lab import cli, media, sphere
+from daovi_lab.course import demo
 
 FRAMES = pan(6, step=5)
 HOLE = sphere.cap((64, 128), 14, 180, 0).numpy()

@@ -18,7 +18,7 @@ COMMAND = [sys.executable, "-m", "daovi_lab", "inpaint"]
 STOPPING = """
 import os, sys
 from daovi_lab import cli
-from daovi_lab.jobs import Report
+from daovi_lab.removal import Report
 from daovi_lab.media import output
 add, output.PART, how = Report.add, 6, int(sys.argv.pop())
 Report.add = lambda self, eyes: os.kill(os.getpid(), how) if self.frames == 14 else add(self, eyes)

@@ -1,6 +1,6 @@
 """What the lessons need beside the package: their parameters, clips, plots and checks."""
 
-from ..parameters import start
+from .._support.parameters import start
 from . import plots
 from .clips import KnownFilm, by_latitude, known_film
 from .exercises import check

@@ -11,9 +11,9 @@ from torch import Tensor
 from .. import masks, motion, nets, scenes, sphere
 from ..experiments.intervals import Interval
 from ..experiments.similarity import decibels
-from ..jobs import Result, inpaint
 from ..masks import Recipe
-from ..nets import omnimvs
+from ..nets.stereo import omnimvs
+from ..removal import Result, inpaint
 from ..training import losses
 
 Answer = Callable[..., Any]

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from .. import scenes, sphere
+from .._support.threads import parallel_map
 from ..motion import Motion
-from ..threads import parallel_map
 
 BANDS = (90, 70, 45, 20, -20, -45, -70, -90)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
-from ..errors import InputError
+from .._support.errors import InputError
 from . import checks
 from .verdicts import Verdict
 

@@ -12,9 +12,9 @@ import numpy as np
 from pydantic import Field
 
 from .. import masks, media, scenes
-from ..errors import InputError
+from .._support.errors import InputError
+from .._support.settings import Checked
 from ..media import Footage, Frame, Hole
-from ..settings import Checked
 from ..show.pictures import as_frame
 from ..training.clips import RATE, TEST_SET, sets_under, split_folder, to_bytes
 

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from .. import media, sphere
-from ..errors import InputError
-from ..inpainting.method import Method
-from ..inpainting.pipeline import fill_clip
+from .._support.errors import InputError
+from .._support.settings import Settings
 from ..media import Frame, Hole
 from ..media.files import VIDEO_SUFFIXES
-from ..settings import Settings
+from ..removal.method import Method
+from ..removal.pipeline import fill_clip
 from ..show.pictures import as_frame
 
 MARGIN, CHANGED, MAX_CHANGED = 10.0, 16, 0.01  # degrees, levels, and a share of the pixels

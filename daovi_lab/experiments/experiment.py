@@ -7,13 +7,13 @@ from typing import Any, Self, get_args
 
 from pydantic import Field, field_validator
 
-from .. import revision
-from ..errors import InputError, suggestion
+from .._support import revision
+from .._support.errors import InputError, suggestion
+from .._support.settings import NETWORKS, Checked, Method, Settings
+from .._support.values import flattened, guess
 from ..nets.checkpoints import checkpoint_file
-from ..settings import NETWORKS, Checked, Method, Settings
 from ..training import TrainSettings, choose
 from ..training.clips import stamp
-from ..typed import flattened, guess
 from . import plugins
 from .cases import Protocol
 

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from ..errors import InputError, missing_extra
+from .._support.errors import InputError, missing_extra
 from ..media import standardised
 
 Describe = Callable[[Tensor], Tensor]  # a clip (T, 3, H, W) in 0 to 1, to a vector

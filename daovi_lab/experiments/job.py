@@ -12,7 +12,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from .. import media
-from ..errors import InputError, check_folder
+from .._support.errors import InputError, check_folder
 from ..show.pictures import shrunk
 from .cases import Protocol, export_cases, find_cases
 from .entrants import Entrant, prepare

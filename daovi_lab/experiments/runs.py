@@ -13,11 +13,12 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from .. import media, revision
-from ..devices import best_device, usable_device
-from ..errors import InputError
-from ..inpainting.method import Method
-from ..training import Trained, make_task, train_with
+from .. import media
+from .._support import revision
+from .._support.devices import best_device, usable_device
+from .._support.errors import InputError
+from ..removal.method import Method
+from ..training import Trained, train_with
 from ..training.examples import Cache
 from ..training.run_folder import Record
 from . import plugins
@@ -27,6 +28,7 @@ from .evaluation import Evaluation
 from .experiment import Experiment, stamped
 from .frechet import I3d
 from .job import evaluate, export_test_set
+from .train import make_task
 
 METHOD = "this run"
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from .. import media, sphere
+from .._support.threads import parallel_map
 from ..media import Frame, Hole
-from ..threads import parallel_map
 from ..training.losses import edges
 from .similarity import decibels, frame_scores
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from .. import sphere
+from .._support.settings import PAPER_EPSILON, Consistency
 from ..motion import Motion, euclidean_consistent, geodesic_error, warp
-from ..settings import PAPER_EPSILON, Consistency
 from ..sphere import size_of
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
 from .. import sphere
-from ..errors import InputError
+from .._support.errors import InputError
 from ..media import Eye, Footage, Hole, open_any
 from ..sphere import Size
 from .pictures import fit, hole_in

@@ -14,9 +14,9 @@ from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from .. import media, sphere
-from ..errors import InputError, check_file, suggestion
+from .._support.errors import InputError, check_file, suggestion
+from .._support.settings import Checked
 from ..media import Hole
-from ..settings import Checked
 from ..sphere import Size
 from . import drifting
 from .raster import paint_polygon

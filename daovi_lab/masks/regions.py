@@ -8,9 +8,9 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from ..errors import InputError
+from .._support.errors import InputError
+from .._support.settings import Checked
 from ..media import Hole
-from ..settings import Checked
 from ..sphere import Size
 from .raster import Floats, axes, direction, paint_caps, paint_polygon, polar
 from .shapes import Cap, FrameNumber, Number, Place, Prompt, Shape, Stroke, Track, Turn, check_joined, dabs

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ..errors import InputError, missing_extra
+from .._support.errors import InputError, missing_extra
 from ..media import Frame, standardised, to_tensor
 
 MODEL = "facebook/sam2.1-hiera-tiny"

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from ..settings import Checked
+from .._support.settings import Checked
 from .raster import Floats, axes, direction
 
 DABS_PER_RADIUS = 8  # the edge of a stroke then ripples by under 1/500 of its radius

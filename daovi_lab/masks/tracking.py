@@ -16,10 +16,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import media, revision, sphere
-from ..errors import InputError
+from .. import media, sphere
+from .._support import revision
+from .._support.errors import InputError
+from .._support.threads import while_wanted
 from ..media import Footage, Frame
-from ..threads import while_wanted
 from .raster import direction
 from .recipe import Recipe
 from .regions import Region

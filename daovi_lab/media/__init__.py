@@ -1,6 +1,6 @@
 """Video, frame folders and photos, in and out. Stored frames are NumPy arrays (H, W, 3) in RGB."""
 
-from ..staging import staged, write_texts
+from .._support.outputs import staged, write_texts
 from .files import check_output, clips_in, open_any, open_footage
 from .footage import Footage, from_array, standardised, to_eight_bits, to_frames, to_tensor
 from .images_out import encoded

@@ -6,7 +6,7 @@ from itertools import product
 
 import av
 
-from ..errors import InputError
+from .._support.errors import InputError
 from .footage import Footage
 from .planes import PLANAR, Colours, bits_of
 

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..errors import InputError
-from ..staging import UNFINISHED
+from .._support.errors import InputError
+from .._support.outputs import UNFINISHED
 from .footage import NARROWEST, Footage
 from .images import IMAGE_SUFFIXES, image_files, open_images
 

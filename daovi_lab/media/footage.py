@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..errors import InputError
-from ..settings import Layout as Layout
+from .._support.errors import InputError
+from .._support.settings import Layout as Layout
 from .pictures import Eye, Frame, Picture, Pixels, whole
 
 Pose = tuple[int, int, int]  # yaw, pitch and roll of a 360 tag, in 1/65536 degrees

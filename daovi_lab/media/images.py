@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from ..errors import InputError
+from .._support.errors import InputError
 from .footage import Footage, check_limit, check_size
 from .pictures import Frame, Picture, Pixels
 

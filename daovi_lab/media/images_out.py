@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 
-from ..errors import InputError
+from .._support.errors import InputError
 from .footage import Footage, to_eight_bits
 from .images import opened, read_image, sphere_fields, swap_red_and_blue
 from .pictures import Edit, Frame, Picture, Pixels, edited, whole

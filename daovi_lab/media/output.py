@@ -10,9 +10,9 @@ from typing import Any, Protocol
 
 from filelock import FileLock, Timeout
 
-from ..errors import InputError
-from ..revision import digest
-from ..staging import UNFINISHED, nearest_folder, staged
+from .._support.errors import InputError
+from .._support.outputs import UNFINISHED, nearest_folder, staged
+from .._support.revision import digest
 from .files import VIDEO_SUFFIXES
 from .footage import Footage, Layout
 from .images import IMAGE_SUFFIXES

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError
+from .._support.errors import InputError
 from ..sphere import Size
 from .footage import NARROWEST, Footage, Layout
 from .pictures import Hole

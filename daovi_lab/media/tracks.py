@@ -9,7 +9,7 @@ from typing import Any
 import av
 from av.container import InputContainer, OutputContainer
 
-from ..errors import InputError
+from .._support.errors import InputError
 from . import mp4
 from .footage import Footage
 from .video_in import as_fraction, opened, picture_track

@@ -11,7 +11,7 @@ from typing import Any
 import av
 from av.container import InputContainer
 
-from ..errors import InputError
+from .._support.errors import InputError
 from . import mp4
 from .footage import DEFAULT_RATE, Footage, Layout, Pose, Timeline, Track, check_limit, check_size
 from .pictures import Picture

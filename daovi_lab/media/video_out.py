@@ -11,8 +11,8 @@ from typing import Any, cast
 
 import av
 
-from ..errors import InputError
-from ..process import give_back_memory
+from .._support.errors import InputError
+from .._support.process import give_back_memory
 from . import mp4
 from .encoders import choose_encoding
 from .footage import DEFAULT_RATE, Footage, Layout, Timeline

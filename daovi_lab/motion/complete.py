@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import sphere
-from ..threads import parallel_map, while_wanted
+from .._support.threads import parallel_map, while_wanted
 from . import evidence
 from .estimators import FlowEstimator, dis
 from .fields import Motion, then_turn, warp

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from .. import sphere
-from ..errors import InputError, missing_extra
+from .._support.errors import InputError, missing_extra
 from ..media import Footage, Hole, standardised
 from ..media.images import image_files, read_values
 from ..sphere import Size, size_of

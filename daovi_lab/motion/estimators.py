@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import InputError
+from .._support.errors import InputError
 from ..nets.checkpoints import SHIPPED, checkpoint_file
 from .raft import MODELS, load_raft
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from .. import sphere
+from .._support.threads import parallel_map
 from ..nets import Completion, Guesses
 from ..sphere import size_of
-from ..threads import parallel_map
 from . import evidence
 from .complete import carry_along
 from .fields import Motion, destinations, flow_to, then_turn, warp

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import nets
-from ..errors import InputError, missing_extra
+from .._support.errors import InputError, missing_extra
 
 MODELS = {"raft": "raft_large", "raft-small": "raft_small"}
 SMALLEST = 128  # pixels a side, which its correlation pyramid needs

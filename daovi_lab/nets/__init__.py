@@ -11,12 +11,12 @@ from .deformable import DeformableConv
 from .discriminator import Discriminator
 from .inputs import CUES, OFFERS, Inputs, Painted, feature_size, in_holes
 from .layers import ACDConv, SphereConv
-from .matching import RigMethod
 from .odafp import ODAFP, DistortionGuidance, OffsetNetwork, Sampling
-from .omnimvs import OmniMvs
-from .raft import Raft
-from .romnistereo import RomniStereo
-from .sweepnet import SweepNet
+from .stereo.matching import RigMethod
+from .stereo.omnimvs import OmniMvs
+from .stereo.raft import Raft
+from .stereo.romnistereo import RomniStereo
+from .stereo.sweepnet import SweepNet
 from .transformer import VideoTransformer
 
 __all__ = [

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ..settings import NETWORKS, PAPER_EPSILON, Checked
+from .._support.settings import NETWORKS, PAPER_EPSILON, Checked
 
 Network = Literal[
     "daovi",

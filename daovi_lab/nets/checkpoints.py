@@ -12,16 +12,16 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError
+from .._support.errors import InputError
 from ..media import staged
 from .architecture import Architecture
 from .baselines import FuseFormer, Sttn
 from .completion import Completion, Field
 from .daovi import Daovi, Inpainter
-from .omnimvs import OmniMvs
-from .raft import Raft
-from .romnistereo import RomniStereo
-from .sweepnet import SweepNet
+from .stereo.omnimvs import OmniMvs
+from .stereo.raft import Raft
+from .stereo.romnistereo import RomniStereo
+from .stereo.sweepnet import SweepNet
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parents[1] / "assets" / "weights" / "small.safetensors"

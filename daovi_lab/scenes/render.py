@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import sphere
+from .._support.threads import parallel_map
 from ..sphere import Camera
-from ..threads import parallel_map
 from .raycast import Hits, Instant
 from .scene import Scene
 

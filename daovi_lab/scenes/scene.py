@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import media, sphere
-from ..errors import InputError
+from .._support.errors import InputError
 from . import things
 from .paths import GAITS, camera_path
 from .solids import Pose, Thing, Triple

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from .. import masks, media, sphere
-from ..jobs import Result
+from .._support.threads import parallel_map
 from ..media import Frame, Hole
-from ..threads import parallel_map
+from ..removal import Result
 from .pictures import YELLOW, aim_at, shrunk
 
 FOV = 80  # degrees

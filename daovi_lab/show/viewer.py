@@ -13,11 +13,11 @@ import cv2
 import numpy as np
 
 from .. import masks
-from ..errors import InputError
-from ..jobs import Data, Mask, Result, open_clip, open_holes
+from .._support.errors import InputError
+from .._support.threads import parallel_map
 from ..media import Eye, Footage, Frame, Hole
+from ..removal import Data, Mask, Result, open_clip, open_holes
 from ..scenes import Film
-from ..threads import parallel_map
 from .compare import sheet
 from .pictures import address, aim_at, jpeg, png, shrunk
 

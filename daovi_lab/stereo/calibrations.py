@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from .. import sphere
-from ..errors import InputError, check_file
+from .._support.errors import InputError, check_file
 from ..media.footage import check_limit
 from ..sphere import Lens, Size
 

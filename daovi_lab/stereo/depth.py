@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import sphere
-from ..errors import InputError
+from .._support.errors import InputError
 from ..nets import RigMethod
 from ..sphere import Window
 from ..sphere.sweep import WIDTH_STEP

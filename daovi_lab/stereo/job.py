@@ -13,11 +13,11 @@ from pydantic import Field
 from tqdm.auto import tqdm
 
 from .. import media, nets
-from ..devices import usable_device
-from ..errors import InputError, check_folder, suggestion
+from .._support.devices import usable_device
+from .._support.errors import InputError, check_folder, suggestion
+from .._support.outputs import UNFINISHED
 from ..media.footage import MAX_WIDTH
 from ..nets import RigMethod
-from ..staging import UNFINISHED
 from .checking import Check, check
 from .cloud import point_cloud, write_ply
 from .depth import WIDTH, DepthFinder

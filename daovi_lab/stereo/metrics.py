@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ..nets.matching import INDICES
+from ..nets.stereo.matching import INDICES
 
 
 def index_error(found: Tensor, truth: Tensor, min_depth: float) -> Tensor:

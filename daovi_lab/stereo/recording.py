@@ -13,11 +13,11 @@ from pydantic import Field
 from torch import Tensor
 
 from .. import media, sphere
-from ..errors import InputError
+from .._support.errors import InputError
+from .._support.settings import Checked
+from .._support.threads import parallel_map
 from ..media.footage import check_limit
 from ..media.images import image_files, opened, read_image
-from ..settings import Checked
-from ..threads import parallel_map
 from .calibrations import Calibrated, Calibration, find_calibration, read_calibration
 from .rig import USUAL_FOV, USUAL_NEAREST, Capture, Fisheye, Rig
 

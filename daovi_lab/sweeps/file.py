@@ -10,10 +10,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from ..errors import InputError, suggestion
-from ..settings import Checked
-from ..shipped import SWEEPS
-from ..typed import flattened, read_yaml
+from .._support.errors import InputError, suggestion
+from .._support.settings import Checked
+from .._support.shipped import SWEEPS
+from .._support.values import flattened, read_yaml
 
 FORMAT_VERSION = 1
 MAX_RUNS = 2000

@@ -10,9 +10,9 @@ from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
 from .. import media
-from ..errors import InputError, check_folder
+from .._support.errors import InputError, check_folder
+from .._support.values import flattened
 from ..training.clips import SWEEP
-from ..typed import flattened
 from . import reports
 from . import workers as pools
 from .plan import Plan, plan

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import nbformat
 
-from .. import parameters, revision
-from ..errors import InputError, check_file, suggestion
+from .._support import parameters, revision
+from .._support.errors import InputError, check_file, suggestion
+from .._support.values import flattened
 from ..experiments import Experiment, plugins, runs
 from ..experiments.experiment import placed
 from ..training import TrainSettings
-from ..typed import flattened
 from .file import Arm, Parameters
 
 MAX_BYTES = 200_000_000

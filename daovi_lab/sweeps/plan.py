@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .. import revision
-from ..errors import InputError
-from ..shipped import NOTEBOOKS
-from ..typed import flattened
+from .._support import revision
+from .._support.errors import InputError
+from .._support.shipped import NOTEBOOKS
+from .._support.values import flattened
 from .file import Arm, SweepFile, find_file, parameters_in, read_file
 from .notebook import Notebook
 from .run import Run

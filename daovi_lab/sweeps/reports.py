@@ -9,10 +9,10 @@ from statistics import fmean
 from PIL import Image
 
 from .. import media
+from .._support.records import WHOLE
 from ..experiments.evaluation import to_csv
 from ..experiments.intervals import CONFIDENCE
 from ..media import Frame
-from ..records import WHOLE
 from ..training.clips import SWEEP
 from .results import Results, by_clip, title
 

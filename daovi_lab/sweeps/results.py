@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 
-from ..errors import InputError, check_file, suggestion
+from .._support.errors import InputError, check_file, suggestion
+from .._support.records import WHOLE, Figures
+from .._support.shipped import RESULTS
 from ..experiments import METRICS, Interval
-from ..records import WHOLE, Figures
-from ..shipped import RESULTS
 from ..show import Table
 from ..training.clips import SWEEP
 from .plan import Plan

@@ -19,9 +19,10 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from .. import media, revision
-from ..errors import InputError
-from ..records import Figures, recorded_in
+from .. import media
+from .._support import revision
+from .._support.errors import InputError
+from .._support.records import Figures, recorded_in
 from ..training.clips import SWEEP
 
 FORMAT_VERSION = 1
@@ -109,7 +110,7 @@ def _begin(run: Run) -> None:
 
 
 def _papermill(run: Run, environment: Mapping[str, str], stop: Event) -> Outcome:
-    command = [sys.executable, "-m", "daovi_lab.kernels", _file_name(run), str(run.cwd)]
+    command = [sys.executable, "-m", "daovi_lab._support.notebooks", _file_name(run), str(run.cwd)]
     began, limit = time.monotonic(), 60 * (run.timeout or float("inf"))
     with (run.folder / LOG).open("wb") as log:
         # In a session of its own, Ctrl-C does not reach it, and so cannot pass for a failure of the notebook.

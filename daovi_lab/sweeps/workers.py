@@ -8,7 +8,7 @@ from threading import Event
 import psutil
 import torch
 
-from ..errors import InputError, missing_extra
+from .._support.errors import InputError, missing_extra
 from .run import FAILED, Outcome, Run, execute, gpus
 
 BYTES_A_WORKER = 2e9

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, default_collate
 
-from ..errors import InputError
+from .._support.errors import InputError
 from .settings import TrainSettings
 from .team import Team
 

@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from .. import media, scenes
-from ..errors import InputError
+from .._support.errors import InputError
+from .._support.revision import digest
 from ..media.files import VIDEO_SUFFIXES
 from ..media.images import image_files
-from ..revision import digest
 from ..sphere import Size
 from .settings import Data
 

@@ -15,11 +15,11 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from .. import masks, media, motion, sphere
-from ..errors import InputError
+from .._support.errors import InputError
+from .._support.revision import digest
+from .._support.threads import parallel_map
 from ..motion import FlowEstimator, Measured
 from ..nets.checkpoints import fingerprint
-from ..revision import digest
-from ..threads import parallel_map
 from .clips import Clip, Item
 from .settings import Data
 from .team import Team

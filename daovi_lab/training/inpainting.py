@@ -10,9 +10,9 @@ from safetensors import safe_open
 from torch import Tensor
 
 from .. import sphere
-from ..inpainting import Staged
 from ..nets import Discriminator, Inpainter, Inputs, in_holes
 from ..nets.checkpoints import fingerprint
+from ..removal.network import Staged
 from . import losses
 from .examples import Material, Tensors
 from .settings import Loss

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..errors import InputError
+from .._support.errors import InputError
 from .batches import Samples, passes_of, training_batches, validation_batches
 from .muon import Muon
 from .run_folder import Record, RunFolder

@@ -9,10 +9,10 @@ from PIL import Image
 from torch import Tensor
 
 from .. import media, nets
-from ..errors import InputError
+from .._support.errors import InputError
+from .._support.outputs import UNFINISHED
+from .._support.values import flattened
 from ..nets.checkpoints import read_tensors, write_tensors
-from ..staging import UNFINISHED
-from ..typed import flattened
 from .settings import MAY_CHANGE, TrainSettings
 from .task import Task
 

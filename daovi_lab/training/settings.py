@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ..errors import InputError
+from .._support.errors import InputError
+from .._support.settings import Checked
+from .._support.values import read_yaml
 from ..nets import ARCHITECTURES, Architecture
-from ..settings import Checked
-from ..typed import read_yaml
 
 
 class Data(Checked):

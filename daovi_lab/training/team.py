@@ -10,7 +10,7 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
-from ..devices import best_device, usable_device
+from .._support.devices import best_device, usable_device
 
 Item = TypeVar("Item")
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from itertools import tee
 
 from .. import media
-from ..inpainting.method import DRAFT_WIDTH, Method
-from ..inpainting.pipeline import Finished, fill_holes
-from ..inpainting.windows import MAX_REACH
-from ..jobs import Report
+from .._support.settings import Settings
 from ..masks import Recipe, coverage, fit
 from ..media import Footage, Frame, Hole
-from ..settings import Settings
+from ..removal import Report
+from ..removal.method import DRAFT_WIDTH, Method
+from ..removal.pipeline import Finished, fill_holes
+from ..removal.windows import MAX_REACH
 from ..show.pictures import shrunk
 from .reel import Reel
 

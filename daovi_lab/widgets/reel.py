@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from PIL import Image
 
-from ..errors import InputError
+from .._support.errors import InputError
 from ..media import Footage, Frame
 from ..show.pictures import jpeg, shrunk
 

@@ -13,15 +13,15 @@ import torch
 import traitlets
 
 from .. import masks, media
-from ..errors import InputError
+from .._support.errors import InputError
+from .._support.settings import Settings
+from .._support.threads import in_background
 from ..masks import Recipe
 from ..masks.holes import DEFAULT_GROWTH
-from ..settings import Settings
 from ..show import Gallery, Viewer, tinted
 from ..show.pictures import jpeg, shrunk
 from ..show.viewer import SHARED_SCRIPTS, Clip, footage_of, joined
 from ..show.viewer import WEB as SHARED
-from ..threads import in_background
 from . import previews
 from .reel import Reel
 from .stills import WEB, WithStill

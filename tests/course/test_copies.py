@@ -9,8 +9,8 @@ import pytest
 from helpers import ROOT
 
 from daovi_lab import InputError
-from daovi_lab.lab import copies
-from daovi_lab.shipped import NOTEBOOKS
+from daovi_lab._support.shipped import NOTEBOOKS
+from daovi_lab.course import copies
 
 
 def solutions_in(folder):

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from daovi_lab import InputError, course
+from daovi_lab.course import copies
 from daovi_lab.course.checks import JUDGES
-from daovi_lab.lab import copies
 
 # A slip that a student might well make: what in the solution it replaces, and by what.
 SLIPS = {

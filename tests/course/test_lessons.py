@@ -12,8 +12,8 @@ from jupyter_lab import CHROMIUM, chromium, watched_page
 from playwright.sync_api import expect
 
 from daovi_lab import InputError, course, demo_film, inpaint
-from daovi_lab.lab import book, copies
-from daovi_lab.parameters import checked
+from daovi_lab._support.parameters import checked
+from daovi_lab.course import book, copies
 
 LESSONS = {path.stem: path for path in copies.lessons()}
 

@@ -8,8 +8,8 @@ from helpers import hole_psnr, pan, shaken
 
 import daovi_lab as dl
 from daovi_lab import masks, motion, nets, scenes
-from daovi_lab.inpainting import Staged
 from daovi_lab.nets.checkpoints import read_tensors, write_tensors
+from daovi_lab.removal.network import Staged
 
 SWITCHES = ["gfcip", "geodesic", "odafp", "depth", "acdconv", "guidance", "sphere_padding", "transformer"]
 

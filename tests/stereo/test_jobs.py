@@ -12,7 +12,8 @@ from PIL import Image
 from rigging import room, write
 
 import daovi_lab as dl
-from daovi_lab import InputError, experiments, media, motion, nets, sphere, stereo, training
+from daovi_lab import InputError, experiments, media, motion, nets, sphere, stereo
+from daovi_lab.experiments.train import make_task
 
 RIGS = FOOTAGE.parent / "rigs"
 
@@ -90,7 +91,7 @@ def test_bad_settings_are_named(tmp_path, settings, message):
 @pytest.mark.parametrize("preset", ["sweepnet", "omnimvs", "romnistereo", "romnistereo-quick", "raft", "raft-stereo"])
 def test_each_network_learns_one_sample_in_the_common_loop(tmp_path, tmp_path_factory, preset):
     def always_the_same(settings):
-        task = training.make_task(settings)
+        task = make_task(settings)
         draw = task.draw
         task.draw = lambda example, _: draw(example, Random(0))
         return task

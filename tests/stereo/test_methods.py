@@ -10,8 +10,8 @@ from helpers import shaken
 from rigging import room
 
 from daovi_lab import InputError, motion, nets, scenes, sphere, stereo, training
-from daovi_lab.nets import matching, recurrent, sweepnet
-from daovi_lab.training.pairs import generate_pair
+from daovi_lab.nets.stereo import matching, recurrent, sweepnet
+from daovi_lab.stereo.pair_task import generate_pair
 
 BAND = sphere.Window.around(320)
 

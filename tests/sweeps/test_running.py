@@ -11,10 +11,11 @@ import pytest
 import torch
 from sweeping import is_gone, read_json, started, wait_for, write_sweep
 
-from daovi_lab import InputError, kernels, nets, sweeps
+from daovi_lab import InputError, nets, sweeps
+from daovi_lab._support import notebooks as kernels
+from daovi_lab._support.records import recorded_in
+from daovi_lab._support.shipped import NOTEBOOKS
 from daovi_lab.experiments import Experiment, runs
-from daovi_lab.records import recorded_in
-from daovi_lab.shipped import NOTEBOOKS
 from daovi_lab.sweeps import run as running
 
 COMMAND = [sys.executable, "-m", "daovi_lab", "sweep"]

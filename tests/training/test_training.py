@@ -15,6 +15,7 @@ from PIL import Image
 
 import daovi_lab as dl
 from daovi_lab import masks, nets, training
+from daovi_lab.experiments.train import make_task
 from daovi_lab.nets import checkpoints
 from daovi_lab.training import losses
 from daovi_lab.training.inpainting import ClipSampler
@@ -78,7 +79,7 @@ def test_completion_networks_train_and_then_stay_frozen_inside_daovi(tmp_path, q
 
 
 def test_each_adversarial_loss_reaches_only_its_own_player():
-    task = training.make_task(training.choose("paper-mini"))
+    task = make_task(training.choose("paper-mini"))
     result = torch.rand(1, 3, 3, 32, 64, requires_grad=True)
     terms, judge = task._adversarial(result, torch.rand(1, 3, 3, 32, 64)), task.discriminator.layers[-1].weight
     fooling, judging = (torch.autograd.grad(term, [result, judge], allow_unused=True) for term in terms.values())
@@ -104,7 +105,7 @@ def test_local_losses_have_their_closed_forms():
 
 def test_a_mirrored_sample_keeps_its_flow_and_offers_true(tmp_path, quick):
     frames = dl.media.to_tensor(pan(4, 64, step=4))
-    task = training.make_task(training.choose("tiny"))
+    task = make_task(training.choose("tiny"))
     cache = training.examples.Cache(tmp_path, shared=False)
     cache.write(tmp_path / "clip", {"frames": (255 * frames).round().byte()})
     cache.write(
@@ -231,7 +232,7 @@ def test_adapting_never_learns_from_under_the_mask(monkeypatch):
 
 
 def test_adapting_that_does_not_help_is_undone(monkeypatch):
-    from daovi_lab.training import adapt
+    from daovi_lab.removal import adapt
 
     monkeypatch.setattr(adapt, "validate", lambda *_: ({"hole_psnr": 99.0}, None))
     frames = pan(8, 64)

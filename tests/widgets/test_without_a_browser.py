@@ -14,11 +14,12 @@ from helpers import hole_psnr, pan, read_all, save_video
 from PIL import Image
 
 import daovi_lab as dl
-from daovi_lab import InputError, media, show, sphere, threads
-from daovi_lab.inpainting import pipeline, windows
-from daovi_lab.inpainting.method import Method
+from daovi_lab import InputError, media, show, sphere
+from daovi_lab._support import threads
+from daovi_lab._support.settings import Settings
 from daovi_lab.masks import Cap, Recipe
-from daovi_lab.settings import Settings
+from daovi_lab.removal import pipeline, windows
+from daovi_lab.removal.method import Method
 from daovi_lab.widgets import Explore, previews
 from daovi_lab.widgets.reel import Reel
 

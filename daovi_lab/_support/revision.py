@@ -1,0 +1,38 @@
+"""Which code made a result, so that what is stored is not reused once that code has been edited or upgraded."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1]
+HASHED_SUFFIXES = {".py", ".jpg", ".safetensors"}
+EXAMPLES = (
+    *("sphere", "media", "scenes", "motion", "masks", "inpainting", "removal", "stereo", "assets/panoramas"),
+    *(
+        "experiments/cases.py",
+        "nets/completion.py",
+        "nets/inputs.py",
+        "training/clips.py",
+        "training/examples.py",
+        "training/inpainting.py",
+    ),
+)
+NETWORKS = (*EXAMPLES, "nets", "training", "assets/weights")
+SCORES = (*NETWORKS, "experiments", "_support/settings.py")
+
+
+def digest(*recipe: object) -> str:
+    """A short name for values whose `repr` says all about them."""
+    return hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]
+
+
+@cache
+def revision(parts: tuple[str, ...]) -> str:
+    """A hash of these files and folders of the package. A missing one is an error, or a move would go unnoticed."""
+    files: set[Path] = set()
+    for part in parts:
+        root = PACKAGE / part
+        if not root.exists():
+            raise FileNotFoundError(f"{root} is listed in {__name__}, but does not exist")
+        files |= {path for path in (root, *root.rglob("*")) if path.suffix in HASHED_SUFFIXES}
+    return digest(*(hashlib.sha256(path.read_bytes()).digest() for path in sorted(files) if path.name[0] != "."))

@@ -1,0 +1,61 @@
+"""Train any of the package's networks: choose its task, and hand that to the training loop."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .. import nets
+from .._support.errors import InputError
+from ..nets.checkpoints import Modify
+from ..stereo.pair_task import PairTask
+from ..stereo.rig_task import RigTask
+from ..training import CompletionTask, InpaintingTask, Task, Trained, TrainSettings, choose, train_with
+from ..training.run_folder import Record
+
+
+def train(
+    output: str | os.PathLike[str],
+    preset: str | None = None,
+    *,
+    file: str | os.PathLike[str] | None = None,
+    task: Callable[[TrainSettings], Task] | None = None,
+    report: Callable[[Record], object] | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Trained:
+    """Train a network in the folder `output`, or resume the run that is there.
+
+    `settings` and the YAML `file` change the `preset`. `task` makes a task of your own from the settings,
+    and `report` is called with each line of the log.
+    """
+    return train_with(Path(output), choose(preset, file, **settings), task or make_task, report, progress=progress)
+
+
+def make_task(settings: TrainSettings, modify: Modify | None = None) -> Task:
+    """The task for the network that the settings name, with its first weights. `modify` then alters the network."""
+    design, network = settings.model, nets.build(settings.model)
+    if settings.start:
+        weights, needed = nets.load_network(settings.start).state_dict(), network.state_dict()
+        given = [f"{name}." for name in ("flow_completion", "depth_completion") if getattr(settings, name)]
+        for name in (name for name in needed if not name.startswith(tuple(given))):
+            if name not in weights or weights[name].shape != needed[name].shape:
+                raise InputError(f"{settings.start} is another model than this run's: it has no weights for {name}")
+            needed[name] = weights[name]
+        network.load_state_dict(needed)
+    if isinstance(network, nets.Completion):
+        return CompletionTask(network, design)
+    if isinstance(network, nets.RigMethod):
+        return RigTask(network, design)
+    if isinstance(network, nets.Raft):
+        return PairTask(network, design)
+    assert isinstance(network, nets.Inpainter)
+    for part, path in (
+        (network.flow_completion, settings.flow_completion),
+        (network.depth_completion, settings.depth_completion),
+    ):
+        if part and path:
+            part.load_state_dict(nets.load_completion(path, part.field).state_dict())
+    if modify:
+        modify(network)
+    return InpaintingTask(network, settings.loss, settings.discriminator_width)

@@ -1,0 +1,84 @@
+"""What all that match pictures have in common: the features that they compare, and the form of a rig's method."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ...sphere import Sweep, size_of
+from ..layers import BandConv, join
+
+INDICES = 192  # the spheres of the published work, in whose steps errors are counted
+
+
+def local_contrast(images: Tensor, valid: Tensor, cell: int = 4) -> Tensor:
+    """Pictures (N, C, H, W) less their local mean, over their local spread. Exposure and shading drop out."""
+
+    def blurred(planes: Tensor) -> Tensor:
+        cells = F.avg_pool2d(F.avg_pool2d(planes, cell, ceil_mode=True), 3, 1, 1)
+        return F.interpolate(cells, size_of(planes), mode="bilinear")
+
+    weight = blurred(valid) + 1e-6
+    detail = (images - blurred(images * valid) / weight) * valid
+    return detail * (blurred(detail.square().mean(1, keepdim=True)) / weight + 1e-4).rsqrt()
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int, dilation: int = 1, wraps: bool = False) -> None:
+        super().__init__()
+        self.first = BandConv(width, width, wraps, dilation=dilation)
+        self.second = BandConv(width, width, wraps, dilation=dilation, gain=0.3)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features + self.second(self.first(features).relu())).relu()
+
+
+class Unary(nn.Module):
+    """The siamese encoder: pictures (N, 4, H, W), the last plane saying which pixels count, to `channels` features.
+
+    It works at 1 / `stride` of their size. With `full`, each cell then gives the features of all its pixels.
+    """
+
+    def __init__(self, channels: int, width: int, stride: int = 2, *, full: bool = False) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Conv2d(7, width, 2 * stride + 2, stride, stride // 2 + 1),
+            nn.ReLU(),
+            *(Residual(width, dilation) for dilation in (1, 2)),
+            BandConv(width, channels * stride ** (2 * full), False),
+            nn.PixelShuffle(stride**full),
+        )
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        colours, valid = pictures.split([3, 1], 1)
+        return self.layers(join(local_contrast(colours, valid), (2 * colours - 1) * valid, 1 - valid))
+
+
+class RigMethod(nn.Module):
+    """Finds *nearness*, inverse depth as a share of the nearest sphere's, from views (B, K, 4, H, W)."""
+
+    spheres: int  # spaced evenly in nearness, from 0 to 1
+    stride = 1  # pixels to a cell of the sweep
+    needs_ring = True  # four cameras: front, right, back and left
+
+    def forward(self, views: Tensor, sweep: Sweep) -> Tensor:
+        """(B, h · stride, w · stride)."""
+        raise NotImplementedError
+
+    def loss(self, views: Tensor, sweep: Sweep, truth: Tensor) -> dict[str, Tensor]:
+        """The terms to train by. `truth` is NaN where it is unknown."""
+        raise NotImplementedError
+
+
+def lowest(costs: Tensor) -> Tensor:
+    """The index (B, h, w) of the least of `costs` (B, D, h, w), refined by a parabola through its neighbours."""
+    least, best = costs.min(1, keepdim=True)
+    before, after = (costs.gather(1, (best + step).clamp(0, costs.shape[1] - 1)) for step in (-1, 1))
+    shift = (before - after) / (2 * (before + after - 2 * least)).clamp_min(1e-9)
+    return (best + shift).clamp(0, costs.shape[1] - 1)[:, 0]
+
+
+def choice_loss(logits: Tensor, index: Tensor) -> Tensor:
+    """The cross-entropy of `logits` (B, D, h, w) with an `index` (B, h, w) that lies between two, or is NaN."""
+    steps = torch.arange(logits.shape[1], device=index.device).view(-1, 1, 1)
+    wanted = (1 - (steps - index[:, None]).abs()).clamp_min(0).nan_to_num()
+    return -(wanted * logits.float().log_softmax(1)).sum() / wanted.sum().clamp_min(1)

@@ -1,0 +1,147 @@
+"""`inpaint`, `inpaint_file` and `inpaint_folder`."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import masks, media
+from .._support import revision
+from .._support.errors import InputError, check_folder
+from .._support.settings import Coding, Settings
+from ..media import Footage, Frame, Hole
+from ..media.files import VIDEO_SUFFIXES
+from .inputs import Data, Mask, Time, as_path, files_among, open_sphere, span_of
+from .report import Report
+from .run import Job
+
+MAX_BYTES_IN_MEMORY = 4_000_000_000
+EARLY = 12  # frames that may be filled before the encoder is ready for them
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A clip before and after. In a notebook it shows itself."""
+
+    before: Frame  # (T, H, W, 3)
+    after: Frame  # (T, H, W, 3)
+    holes: Hole  # (T, H, W), as grown
+    report: Report
+    source: Footage
+    inputs: list[Path]  # which `save` will not write over
+    span: range  # the source's frames that these are
+
+    def save(
+        self,
+        output: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        codec: str | None = None,
+        lossless: bool = False,
+    ) -> list[str]:
+        """Write `after` as `inpaint_file` would. Returns what the output could not keep."""
+        path, coding = as_path(output), Coding.checked(codec=codec, lossless=lossless)
+        media.check_output(path, self.inputs, overwrite=overwrite)
+        frames = zip(self.after, self.holes, strict=True)
+        return media.write_footage(frames, path, self.source, span=self.span, **dict(coding))
+
+    def __repr__(self) -> str:
+        return f"<Result: {self.after.shape[2]}×{self.after.shape[1]}, {self.report}>"
+
+
+def inpaint(
+    clip: Data, mask: Mask = None, *, start: Time = None, end: Time = None, progress: bool = False, **settings: Any
+) -> Result:
+    """Remove what `mask` marks from a clip, or its part from `start` to `end`, in memory.
+
+    A clip is a path, an array (T, H, W, 3) or a float tensor (T, 3, H, W). A mask is a path, a `Recipe`,
+    or (H, W) or (T, H, W). `settings` are the fields of `Settings`.
+    """
+    chosen = Settings.checked(**settings)
+    footage = open_sphere(clip, mask, chosen)
+    span, (height, width) = span_of(footage, start, end), footage.size
+    if 7 * len(span) * height * width > MAX_BYTES_IN_MEMORY:
+        raise InputError(f"{len(span)} frames of {width}×{height} are too much to hold in memory: use inpaint_file")
+    job = Job(footage, mask, chosen, progress=progress)
+    with job.running(span, None) as stream:
+        edits = list(stream)
+    before = np.stack(list(islice(footage.read(span.start), len(span))))
+    after = np.stack([media.edited(frame, own) for frame, own in zip(before, edits, strict=True)])
+    holes = np.stack([media.holes_in(footage.size, own) for own in edits])
+    return Result(before, after, holes, job.report, footage, _inputs(clip, mask, chosen), span)
+
+
+def inpaint_file(
+    clip: Data,
+    output: str | os.PathLike[str],
+    mask: Mask = None,
+    *,
+    start: Time = None,
+    end: Time = None,
+    codec: str | None = None,
+    lossless: bool = False,
+    overwrite: bool = False,
+    progress: bool = False,
+    **settings: Any,
+) -> Report:
+    """`inpaint` a clip of any length into a video, a photo or, if `output` has no suffix, a folder of PNG frames.
+
+    Called again after an interruption, it goes on where it stopped.
+    """
+    chosen, coding, path = Settings.checked(**settings), Coding.checked(codec=codec, lossless=lossless), as_path(output)
+    media.check_output(path, _inputs(clip, mask, chosen), overwrite=overwrite)
+    footage = open_sphere(clip, mask, chosen)
+    span = span_of(footage, start, end)
+    target = media.Output(path, footage, span, coding.codec, lossless=coding.lossless)
+    job = Job(footage, mask, chosen, progress=progress)
+    with target.begun(_identity(clip, mask, chosen, span, coding)):
+        job.report, due = replace(Report(**target.notes), resumed=target.done), span[target.done :]
+        with job.running(due, target.last_written() if due else None, EARLY) as edits:
+            # The source is read a second time, so that the window need not hold whole frames.
+            frames = ((picture, own) for own, picture in zip(edits, footage.pictures(due.start), strict=False))
+            job.report.dropped = target.write(frames, lambda: asdict(job.report))
+    return job.report
+
+
+def inpaint_folder(
+    clips: str | os.PathLike[str], output: str | os.PathLike[str], mask: Mask = None, **options: Any
+) -> Iterator[tuple[Path, Report | InputError | None]]:
+    """`inpaint_file` each video of a folder into another, and yield each output with how it went.
+
+    One that fails does not stop the rest. None means that the output was there already.
+    """
+    source, folder = as_path(clips), as_path(output)
+    if folder.suffix.lower() in VIDEO_SUFFIXES and not folder.is_dir():
+        raise InputError(f"{source} is a folder of clips, so the output should be a folder too")
+    check_folder(folder)
+    if folder.exists() and folder.samefile(source):
+        raise InputError(f"{folder} holds the clips themselves: choose another output")
+    if not (found := media.clips_in(source)):
+        raise InputError(f"{source} is not a folder of clips")
+    for clip in found:
+        path = folder / (clip.name if clip.suffix.lower() in VIDEO_SUFFIXES else f"{clip.name}.mkv")
+        if path.exists() and not options.get("overwrite"):
+            yield path, None
+            continue
+        try:
+            yield path, inpaint_file(clip, path, mask, **options)
+        except InputError as error:
+            yield path, error
+
+
+def _inputs(clip: Data, mask: Mask, settings: Settings) -> list[Path]:
+    return files_among(clip, mask, settings.depth, settings.plate, settings.logo)
+
+
+def _identity(clip: Data, mask: Mask, settings: Settings, *more: object) -> str | None:
+    """A hash of all that the output depends on. None for arrays, which do not outlive an interruption."""
+    if not all(each is None or isinstance(each, str | os.PathLike | masks.Recipe) for each in (clip, mask)):
+        return None
+    paths = [path for path in (*_inputs(clip, mask, settings), *files_among(settings.checkpoint)) if path.exists()]
+    files = sorted(file.resolve() for path in paths for file in (path.glob("[!.]*") if path.is_dir() else [path]))
+    stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
+    return revision.digest(stamps, mask, settings, more, revision.revision(revision.NETWORKS))

@@ -1,0 +1,113 @@
+"""Open what a user gives: a clip, a mask, a plate and a range of time."""
+
+import os
+import re
+from bisect import bisect_left
+from contextlib import suppress
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, get_args
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .. import masks, media, sphere
+from .._support.errors import InputError
+from .._support.settings import Layout, Settings
+from ..media import Footage, Hole, Picture
+from ..sphere import Size
+
+Data = str | os.PathLike[str] | NDArray[Any] | Tensor
+Mask = Data | masks.Recipe | None
+Time = float | str | None  # seconds, or as in "1:30"
+
+_TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,4}):)?(\d{1,9}\.?\d{0,9}|\.\d{1,9})s?")
+
+
+def as_path(given: str | os.PathLike[str]) -> Path:
+    return Path(given).expanduser()
+
+
+def files_among(*given: Mask) -> list[Path]:
+    return [as_path(data) for data in given if isinstance(data, str | os.PathLike)]
+
+
+def open_clip(clip: Data) -> Footage:
+    """The footage of a path, an array or a tensor, whatever it shows."""
+    return media.open_any(as_path(clip)) if isinstance(clip, str | os.PathLike) else media.from_array(clip)
+
+
+def open_sphere(clip: Data, mask: Mask, settings: Settings) -> Footage:
+    """The same with its layout, or an error that says what it is instead."""
+    footage, given = open_clip(clip), as_mask(mask)
+    if isinstance(given, Path) and masks.is_recipe(given):
+        given = masks.Recipe.load(given)
+    if isinstance(given, masks.Recipe):
+        given = given.drawn()  # tracking needs the layout first
+
+    def hidden(frame: int, size: Size) -> Hole:
+        """What the mask and the cap would cover in any of the layouts, with a margin."""
+        hole, recipe = np.zeros(size, bool), isinstance(given, masks.Recipe)
+        with suppress(InputError):  # the job itself reports these
+            if given is not None:
+                whole = replace(footage, size=size, layout="mono")
+                hole = next(masks.holes_of(whole, given, None, None if recipe else 0).read(frame)).copy()
+        drawn = hole.copy()
+        for eye in (eye for layout in get_args(Layout) for eye in replace(footage, size=size, layout=layout).eyes):
+            eye.cut(hole)[:] |= masks.fit(drawn, eye.size)
+            eye.cut(hole)[:] |= sphere.cap(eye.size, settings.nadir or 0).numpy()
+        return sphere.grow(torch.from_numpy(hole), (settings.grow or 0) + 540 / size[0]).numpy()
+
+    return media.with_layout(footage, settings.projection, hidden)
+
+
+def open_holes(footage: Footage, mask: Mask, grow: float | None = None) -> masks.Holes:
+    """`masks.holes_of`, for a mask in any form that a user gives."""
+    return masks.holes_of(footage, as_mask(mask), None, grow)
+
+
+def as_mask(mask: Mask) -> Path | NDArray[Any] | masks.Recipe | None:
+    if isinstance(mask, str | os.PathLike):
+        return as_path(mask)
+    if mask is None or isinstance(mask, masks.Recipe):
+        return mask
+    return np.asarray(mask.detach().cpu() if isinstance(mask, Tensor) else mask)
+
+
+def open_plate(path: Path, footage: Footage) -> Picture:
+    """A photo, or a video's first frame, at the size and depth of the footage."""
+    plate, dtype = next(media.open_any(as_path(path)).read()), next(footage.pictures()).rows(0, 1).dtype
+    (height, width), (rows, columns) = footage.size, plate.shape[:2]
+    if abs(columns / rows * height / width - 1) > 0.15:
+        raise InputError(f"the plate {path} is {columns}×{rows}, but should show what a {width}×{height} frame does")
+    mode = cv2.INTER_AREA if columns > width else cv2.INTER_CUBIC
+    plate = cv2.resize(plate[..., :3], (width, height), interpolation=mode)
+    return media.Pixels(
+        media.to_eight_bits(plate) if dtype == np.uint8 else plate * np.uint16(257 if plate.itemsize == 1 else 1)
+    )
+
+
+def span_of(footage: Footage, start: Time, end: Time) -> range:
+    """The frames that begin from `start` up to `end`."""
+    first, stop = (
+        default if time is None else bisect_left(range(footage.count), _seconds(time), key=footage.timeline.seconds)
+        for time, default in ((start, 0), (end, footage.count))
+    )
+    if first >= stop:
+        length = float(footage.timeline.seconds(footage.count))
+        raise InputError(
+            f"no frame lies from {start or 0} to {'the end' if end is None else end}: {footage} lasts {length:.2f} s"
+        )
+    return range(first, stop)
+
+
+def _seconds(time: float | str) -> Fraction:
+    if not (match := _TIME.fullmatch(time.strip() if isinstance(time, str) else f"{time:.6f}")):
+        raise InputError(f"a time should be seconds, or like 1:30.5, not {time!r}")
+    return sum(
+        (Fraction(part or 0) * unit for part, unit in zip(match.groups(), (3600, 60, 1), strict=True)), Fraction()
+    )
