@@ -37,6 +37,7 @@ class Holes:
 
     read: Stream
     steady: bool  # the same in every frame
+    notes: tuple[str, ...] = ()  # what the user should be told about how the mask was read
 
     def __iter__(self) -> Iterator[Hole]:
         return self.read(0)
@@ -50,6 +51,7 @@ def holes_of(
     bridge: int = 0,
     eye: int = 0,
     *,
+    invert: bool | None = None,
     progress: bool = False,
 ) -> Holes:
     """One eye's holes: the mask grown by `grow` degrees, and a cap of radius `nadir`.

@@ -63,7 +63,7 @@ class Track:
 class Footage:
     """A video, a folder of frames, a photo or an array. No frame is held: `read` and `pictures` stream them."""
 
-    kind: Literal["video", "folder", "photo", "array"]
+    kind: Literal["video", "folder", "photo", "animation", "array"]
     size: tuple[int, int]  # (height, width)
     count: int
     seek: Callable[[int], Iterator[Picture]]
@@ -74,6 +74,8 @@ class Footage:
     layout: Layout | None = None  # None: no tag says that it is a sphere
     fault: str | None = None  # what its tags say that it is, if not a whole equirectangular sphere
     track: Track | None = None
+    guessed: bool = False  # whether the `layout` comes from the look of the picture, and not from a tag or the user
+    notes: tuple[str, ...] = ()  # what the user should be told about how it was read
 
     def pictures(self, start: int = 0) -> Iterator[Picture]:
         return self.seek(start)

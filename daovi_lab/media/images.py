@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
@@ -18,6 +18,7 @@ from .footage import Footage, check_limit, check_size
 from .pictures import Frame, Picture, Pixels
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp"}
+READABLE_SUFFIXES = PICTURE_SUFFIXES = IMAGE_SUFFIXES
 _GPANO_FIELD = re.compile(r"GPano:(\w+)(?:\s*=\s*[\"']|>)([\w .:+-]+)")
 
 
@@ -83,9 +84,12 @@ def image_files(folder: Path) -> list[Path]:
     return sorted(sorted(path for path in files if not path.name.startswith(".")), key=natural)
 
 
-def open_images(path: Path) -> Footage:
+def open_images(path: Path, without: Iterable[Path] = ()) -> Footage:
     """A photo, or a folder of frames."""
     files = image_files(path) if path.is_dir() else [path]
+    if path.is_dir():
+        others = {other.resolve() for other in without}
+        files = [file for file in files if file.resolve() not in others]
     if not files:
         raise InputError(f"{path} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
     for file, following in pairwise(files):
