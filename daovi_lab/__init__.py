@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ._support.errors import InputError
-    from ._support.records import record
+    from ._support.parameters import record
     from .course.demo import demo_film
     from .experiments import evaluate
     from .experiments.train import train
@@ -51,7 +51,7 @@ _HOMES = {
     "Viewer": "show",
     "demo_film": "course.demo",
     "evaluate": "experiments",
-    "record": "_support.records",
+    "record": "_support.parameters",
     "rig_depth": "stereo",
     "sweep": "sweeps",
     "train": "experiments.train",
@@ -66,6 +66,8 @@ _SHOW_THEMSELVES = {"removal.api": "Result", "scenes.render": "Film", "media.foo
 def __getattr__(name: str) -> Any:
     if name in _PACKAGES:
         return import_module(f".{name}", __name__)
+    if name == "parameters":  # for the cell that follows a notebook's parameters
+        return import_module("._support.parameters", __name__)
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f".{_HOMES.get(name, 'removal')}", __name__), name)

@@ -1,8 +1,12 @@
 """The one error that means "the request is at fault, not the program", and the wording that its users share."""
 
+import sys
 from collections.abc import Collection
 from difflib import get_close_matches
+from importlib import metadata
 from pathlib import Path
+
+EXTRAS = {"dask": "dask[distributed]>=2025.1", "hub": "transformers>=5.1", "raft": "torchvision>=0.26"}
 
 
 class InputError(ValueError):
@@ -30,6 +34,20 @@ def suggestion(name: str, known: Collection[str]) -> str:
     return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
 
 
+def check_version(what: object, version: float, newest: int) -> None:
+    """Refuse a stored file whose format is newer than the `newest` that this release reads."""
+    if version > newest:
+        raise InputError(f"{what} has format version {version:g}, from a newer daovi-lab: upgrade to open it")
+
+
 def missing_extra(what: str, extra: str) -> InputError:
-    """The error for a feature whose libraries are not installed. The command works in any folder."""
-    return InputError(f"{what} needs an extra: pip install 'daovi-lab[{extra}]'")
+    """The error for a feature whose libraries are not installed, with a command that installs them.
+
+    The command names this very Python, and the libraries themselves: daovi-lab is not on PyPI.
+    Double quotes are the ones that every shell understands.
+    """
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    command = f'{python} -m pip install "{EXTRAS[extra]}"'
+    if extra == "raft":  # each torchvision needs one exact torch, and pip would replace the installed one to get it
+        command += f' "torch=={metadata.version("torch")}" (with the --index-url that torch came from, if it had one)'
+    return InputError(f"{what} needs a library that is not installed: {command}")

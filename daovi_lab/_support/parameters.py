@@ -1,12 +1,19 @@
-"""A notebook's parameters. papermill only warns of a misspelt one, and passes `false` as text."""
+"""What passes between a notebook and whoever runs it: parameters go in, and recorded figures come out.
+
+papermill passes the parameters, but it only warns of a misspelt one, and passes `false` as text. So `start` checks
+them. The figures travel in the notebook's own outputs, so it needs no file for them.
+"""
 
 import ast
+import json
+import math
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, SupportsFloat
 
 from IPython.core.getipython import get_ipython
 from IPython.core.inputtransformer2 import TransformerManager
+from IPython.display import display
 from pydantic import TypeAdapter, ValidationError
 
 from .errors import InputError, suggestion
@@ -14,6 +21,10 @@ from .values import guess
 
 INJECTED = "# Parameters\n"  # how papermill begins the cell that it adds
 _KINDS = {kind.__name__: kind for kind in (bool, int, float, str, list, dict)} | {"tuple": list, "Path": str}
+MIME = "application/x-daovi-lab-figures"
+WHOLE = ""  # in place of a clip's name, for figures of a whole run; and of a test set's, if there is none
+
+Figures = dict[str, dict[str, dict[str, float | None]]]  # by test set, clip and name; None where there is no figure
 
 
 def start() -> None:
@@ -35,9 +46,11 @@ def defaults_in(cell: str) -> dict[str, Any]:
                 value = ast.literal_eval(line.value)
             hint = line.annotation if isinstance(line, ast.AnnAssign) else getattr(line.value, "func", None)
             kind = _KINDS.get(ast.unparse(hint).removesuffix(" | None")) if hint else None
-            values[name] = (
-                kind() if kind and value is None else float(value) if kind is float and type(value) is int else value
-            )
+            if kind and value is None:
+                value = kind()
+            elif kind is float and type(value) is int:
+                value = float(value)
+            values[name] = value
     return values
 
 
@@ -71,3 +84,36 @@ def _like(default: Any, value: Any, name: str) -> Any:
         return TypeAdapter(type(default)).validate_python(value)
     except (ValidationError, TypeError):
         raise InputError(f"the parameter {name} should be of type {type(default).__name__}, not {value!r}") from None
+
+
+def record(
+    clips: Mapping[str, Mapping[str, SupportsFloat]] | None = None, test: str = WHOLE, /, **figures: SupportsFloat
+) -> None:
+    """Hand a sweep `figures` of the whole run and, by name, the figures of each of the `clips` of a `test` set."""
+    rows = {str(clip): own for clip, own in (clips or {}).items()} | ({WHOLE: figures} if figures else {})
+    try:
+        numbers = {clip: {str(name): _finite(value) for name, value in own.items()} for clip, own in rows.items()}
+    except (TypeError, ValueError, AttributeError, RuntimeError):
+        raise InputError("record takes numbers: record(loss=0.2), or record({'a clip': {'psnr': 31.5}})") from None
+    names = dict.fromkeys(name for own in numbers.values() for name in own)
+    text = f"Recorded {', '.join(names)}{on_test(test)}."
+    display({MIME: json.dumps({test: numbers}), "text/plain": text}, raw=True)
+
+
+def recorded_in(notebook: Mapping[str, Any]) -> Figures:
+    """All that an executed notebook recorded. A later figure replaces an earlier one of its name."""
+    figures: Figures = {}
+    for output in (output for cell in notebook["cells"] for output in cell.get("outputs", [])):
+        for test, clips in json.loads("".join(output.get("data", {}).get(MIME, "{}"))).items():
+            for clip, own in clips.items():
+                figures.setdefault(test, {}).setdefault(clip, {}).update(own)
+    return figures
+
+
+def _finite(value: SupportsFloat) -> float | None:
+    return number if math.isfinite(number := float(value)) else None
+
+
+def on_test(test: str) -> str:
+    """The words that name a test set after a figure, if there is a test set."""
+    return f" on {test}" if test else ""

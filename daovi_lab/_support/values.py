@@ -57,17 +57,21 @@ def guess(value: Any) -> Any:
         return [guess(item) for item in value]
     if not isinstance(value, str):
         return value
-    if not isinstance(value, Quoted) and _NUMBER.fullmatch(value):
+    if isinstance(value, Quoted):
+        return str(value)
+    if _NUMBER.fullmatch(value):
         return int(value) if value.lstrip("+-").isdigit() else float(value)
-    return str(value) if isinstance(value, Quoted) else _TRUTH.get(value.lower(), value)
+    return _TRUTH.get(value.lower(), value)
 
 
 def flattened(fields: Mapping[str, Any]) -> dict[str, Any]:
     """Groups within groups as `group.name`."""
     flat: dict[str, Any] = {}
     for name, value in fields.items():
-        is_group = isinstance(value, Mapping)
-        flat |= {f"{name}.{inner}": own for inner, own in flattened(value).items()} if is_group else {name: value}
+        if isinstance(value, Mapping):
+            flat |= {f"{name}.{inner}": own for inner, own in flattened(value).items()}
+        else:
+            flat[name] = value
     return flat
 
 
@@ -96,4 +100,6 @@ def _value(node: yaml.Node) -> Any:
     if _is_blank(node):  # taken as none, a forgotten `clips:` would quietly train on generated scenes
         raise yaml.YAMLError(f"line {node.start_mark.line + 1} has no value")
     assert isinstance(node, yaml.ScalarNode)
-    return Quoted(node.value) if node.style else None if node.value.lower() in _NOTHING else node.value
+    if node.style:
+        return Quoted(node.value)
+    return None if node.value.lower() in _NOTHING else node.value

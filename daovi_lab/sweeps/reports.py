@@ -9,7 +9,7 @@ from statistics import fmean
 from PIL import Image
 
 from .. import media
-from .._support.records import WHOLE
+from .._support.parameters import WHOLE
 from ..experiments.evaluation import to_csv
 from ..experiments.intervals import CONFIDENCE
 from ..media import Frame

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 
 from .._support.errors import InputError, check_file, suggestion
-from .._support.records import WHOLE, Figures
+from .._support.parameters import WHOLE, Figures
 from .._support.shipped import RESULTS
 from ..experiments import METRICS, Interval
 from ..show import Table

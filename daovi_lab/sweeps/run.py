@@ -15,6 +15,7 @@ from itertools import count
 from pathlib import Path
 from threading import Event
 from typing import Any
+from uuid import uuid4
 
 import torch
 from filelock import FileLock, Timeout
@@ -22,7 +23,7 @@ from filelock import FileLock, Timeout
 from .. import media
 from .._support import revision
 from .._support.errors import InputError
-from .._support.records import Figures, recorded_in
+from .._support.parameters import Figures, recorded_in
 from ..training.clips import SWEEP
 
 FORMAT_VERSION = 1
@@ -110,9 +111,10 @@ def _begin(run: Run) -> None:
 
 
 def _papermill(run: Run, environment: Mapping[str, str], stop: Event) -> Outcome:
-    command = [sys.executable, "-m", "daovi_lab._support.notebooks", _file_name(run), str(run.cwd)]
+    wanted = FileLock(run.root / LOCKS / f"wanted-{uuid4().hex}")  # the notebook's process ends once this is free
+    command = [sys.executable, "-m", "daovi_lab._support.notebooks", _file_name(run), str(run.cwd), wanted.lock_file]
     began, limit = time.monotonic(), 60 * (run.timeout or float("inf"))
-    with (run.folder / LOG).open("wb") as log:
+    with wanted, (run.folder / LOG).open("wb") as log:
         # In a session of its own, Ctrl-C does not reach it, and so cannot pass for a failure of the notebook.
         process = subprocess.Popen(
             command,
@@ -123,13 +125,14 @@ def _papermill(run: Run, environment: Mapping[str, str], stop: Event) -> Outcome
             env={**os.environ, **environment},
             start_new_session=True,
         )
-    with process:  # leaving closes its input, which ends it
         assert process.stdin
-        process.stdin.write(json.dumps(run.parameters, default=str).encode() + b"\n")
-        process.stdin.flush()
+        with process.stdin:
+            process.stdin.write(json.dumps(run.parameters, default=str).encode())
         while process.poll() is None and time.monotonic() - began < limit and not stop.wait(_TICK):
             pass
         status, seconds = process.returncode, round(time.monotonic() - began, 1)
+    process.wait()
+    Path(wanted.lock_file).unlink(missing_ok=True)
     if status == 0:
         return Outcome(DONE, seconds, figures=recorded_in(json.loads((run.folder / _file_name(run)).read_bytes())))
     if stop.is_set():

@@ -13,7 +13,7 @@ from sweeping import is_gone, read_json, started, wait_for, write_sweep
 
 from daovi_lab import InputError, nets, sweeps
 from daovi_lab._support import notebooks as kernels
-from daovi_lab._support.records import recorded_in
+from daovi_lab._support.parameters import recorded_in
 from daovi_lab._support.shipped import NOTEBOOKS
 from daovi_lab.experiments import Experiment, runs
 from daovi_lab.sweeps import run as running
@@ -149,3 +149,9 @@ def test_a_module_of_ones_own_is_trained_scored_and_never_dropped(tmp_path):
     for name, message in (("lost", "return nothing"), ("ad", "did you mean 'add'")):
         with pytest.raises(InputError, match=message):
             runs.check(Experiment.checked(modify=f"{tmp_path}/mine.py:{name}", **given))
+
+
+def test_a_long_temporary_folder_stops_no_run(tmp_path, monkeypatch):
+    (long := tmp_path / ("scratch-" * 15)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(long))
+    assert not sweeps.sweep(write_sweep(tmp_path, "seeds: 1"), tmp_path / "out").unfinished
