@@ -110,7 +110,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(run, capfd, spoil, line, me
 
 
 def test_overwriting_a_folder_leaves_no_old_frames(run):
-    save_frames(pan(9), Path("out"))
+    dl.inpaint_file(pan(9), "out", nadir=20, method="telea")
     assert run("inpaint frames --nadir 20 --method telea -o out --overwrite") is None
     assert len(read_all(Path("out"))) == 6
 
