@@ -10,7 +10,7 @@ import pytest
 from helpers import pan, read_all, save_video
 
 import daovi_lab as dl
-from daovi_lab import media
+from daovi_lab._support.outputs import locked
 from daovi_lab.media import output, video_out
 
 COMMAND = [sys.executable, "-m", "daovi_lab", "inpaint"]
@@ -57,7 +57,7 @@ def test_a_job_with_other_settings_starts_afresh(tmp_path, source, monkeypatch):
 
 
 def test_two_jobs_cannot_write_one_output(tmp_path, source):
-    with media.Output(tmp_path / "out.mp4", media.open_any(source)).begun():
+    with locked(tmp_path / "out.mp4"):
         with pytest.raises(dl.InputError, match="another job"):
             dl.inpaint_file(source, tmp_path / "out.mp4", nadir=25, method="telea")
         assert len(list(tmp_path.iterdir())) == 2

@@ -8,11 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
-from filelock import FileLock, Timeout
-
 from .._support.errors import InputError
-from .._support.outputs import UNFINISHED, nearest_folder, staged
-from .._support.revision import digest
+from .._support.outputs import claim_file, claim_folder, resolved
 from .files import VIDEO_SUFFIXES
 from .footage import Footage, Layout
 from .images import IMAGE_SUFFIXES
@@ -34,7 +31,7 @@ class Writer(Protocol):
 
 
 class Output:
-    """A path that `check_output` has passed, to get the frames `span` of `like`. Use it inside `begun`."""
+    """A path that is to get the frames `span` of `like`. Use it inside `begun`."""
 
     def __init__(
         self,
@@ -48,8 +45,9 @@ class Output:
     ) -> None:
         self.path, self.span = path, span or range(like.count)
         self.done, self.notes = 0, dict[str, Any]()  # frames that an earlier run wrote, and what it noted of them
-        suffix = "" if path.is_dir() else path.suffix.lower()
+        suffix = "" if resolved(path).is_dir() else path.suffix.lower()
         self._writer: Writer
+        self._names: list[str] | None = None  # of the files, if the output is a folder
         self.is_video = suffix in VIDEO_SUFFIXES
         if self.is_video:
             from .video_out import VideoWriter  # PyAV loads only for video, so that training can do without it
@@ -65,41 +63,29 @@ class Output:
                 )
             self._writer = PhotoWriter(suffix, like, lossless=lossless)
         else:
-            self._writer = FolderWriter(like)
+            self._writer = frames = FolderWriter(like)
+            self._names = [frames._name(index) for index in self.span]
 
     @contextmanager
-    def begun(self, job: str | None = None) -> Iterator[None]:
-        """Take up the parts that the same `job` left. Without one, an interruption leaves nothing."""
-        target = self.path.resolve()
-        self._folder, self._job = nearest_folder(target) / f"{UNFINISHED}{digest(str(target))}", job
-        keep = True
-        try:
-            self._folder.mkdir(exist_ok=True)
-            with FileLock(self._folder / "lock", blocking=False):
-                try:
-                    self._take_up()
-                    yield
-                    keep = False
-                except BaseException as error:
-                    keep = bool(job and self.done) and not isinstance(error, InputError)
-                    raise
-        except Timeout:
-            raise InputError(f"another job is writing {self.path}") from None
-        except OSError as error:
-            more = f". Repeat the command to go on from frame {self.done}" * bool(keep and self.done)
-            raise InputError(f"cannot write {self.path}: {error.strerror or error}{more}") from None
-        finally:
-            if not keep:
-                shutil.rmtree(self._folder, ignore_errors=True)
+    def begun(self, job: str | None = None, *, overwrite: bool = False, inputs: Iterable[Path] = ()) -> Iterator[None]:
+        """Claim the path, and take up the parts that the same `job` left. Without a job, nothing is left to resume."""
+        claiming = (
+            claim_file(self.path, overwrite=overwrite, inputs=inputs)
+            if self._names is None
+            else claim_folder(self.path, self._names, overwrite=overwrite, inputs=inputs)
+        )
+        with claiming as self._claim:
+            self._job, self._state, self._parts = job, self._claim.workspace / _STATE, self._claim.workspace / "parts"
+            self._take_up()
+            yield
 
     def _take_up(self) -> None:
-        self._parts = self._folder / "parts"
         with suppress(FileNotFoundError, ValueError):
-            state = json.loads((self._folder / _STATE).read_bytes())
+            state = json.loads(self._state.read_bytes())
             if self._job and state["job"] == self._job and self._parts.is_dir():
-                self.done, self.notes = state["done"], state["notes"]
+                self.done, self.notes, self._claim.resumable = state["done"], state["notes"], True
                 return
-        (self._folder / _STATE).unlink(missing_ok=True)
+        self._state.unlink(missing_ok=True)
         shutil.rmtree(self._parts, ignore_errors=True)
         self._parts.mkdir()
 
@@ -107,34 +93,34 @@ class Output:
         return self._writer.last_written(self.span.start + self.done, self._parts) if self.done else None
 
     def write(self, frames: Frames, notes: Callable[[], dict[str, Any]] = dict) -> list[str]:
-        """Write the frames that are not `done`, and put the whole in its place. Returns what was not kept."""
+        """Write the frames that are not `done`, and join all into the claim's draft. Returns what was not kept."""
         frames = iter(frames)
         for first in self.span[self.done :: PART]:
             self._writer.write_part(islice(frames, min(PART, self.span.stop - first)), first, self._parts)
             done = min(self.done + PART, len(self.span))
             if self._job and len(self.span) > PART:
                 state = json.dumps({"job": self._job, "done": done, "notes": notes()})
-                (self._folder / "next").write_text(state, encoding="utf-8")
-                (self._folder / "next").replace(self._folder / _STATE)
-                self.done = done
+                self._state.with_suffix(".next").write_text(state, encoding="utf-8")
+                self._state.with_suffix(".next").replace(self._state)
+                self.done, self._claim.resumable = done, True
         next(frames, None)  # lets the readers make their checks at the end
-        draft = self._folder / "unchecked"
-        try:
-            dropped = self._writer.finish(self._parts, draft)
-            with staged(self.path) as place:
-                draft.rename(place)
-        finally:
-            if draft.is_file():
-                draft.unlink()
-        return dropped
+        if self._names is not None:
+            self._claim.draft.rmdir()  # the folder of parts takes its place
+        return self._writer.finish(self._parts, self._claim.draft)
 
 
 def write_footage(
-    frames: Iterable[tuple[Frame, Hole]], path: Path, like: Footage, *, spherical: bool = True, **options: Any
+    frames: Iterable[tuple[Frame, Hole]],
+    path: Path,
+    like: Footage,
+    *,
+    overwrite: bool = True,
+    inputs: Iterable[Path] = (),
+    **options: Any,
 ) -> list[str]:
     """Write the frames of `like`, each changed only in its hole. `options` are those of `Output`."""
-    output = Output(path, like, spherical=spherical, **options)
-    with output.begun():
+    output = Output(path, like, **options)
+    with output.begun(overwrite=overwrite, inputs=[*inputs, *filter(None, [like.path])]):
         if like.track and output.is_video:
             pictures = like.pictures(output.span.start)
             return output.write((picture, [Edit(0, *each)]) for each, picture in zip(frames, pictures, strict=False))

@@ -47,7 +47,9 @@ class Result:
         path, coding = as_path(output), Coding.checked(codec=codec, lossless=lossless)
         media.check_output(path, self.inputs, overwrite=overwrite)
         frames = zip(self.after, self.holes, strict=True)
-        return media.write_footage(frames, path, self.source, span=self.span, **dict(coding))
+        return media.write_footage(
+            frames, path, self.source, span=self.span, overwrite=overwrite, inputs=self.inputs, **dict(coding)
+        )
 
     def __repr__(self) -> str:
         return f"<Result: {self.after.shape[2]}×{self.after.shape[1]}, {self.report}>"
@@ -98,7 +100,9 @@ def inpaint_file(
     span = span_of(footage, start, end)
     target = media.Output(path, footage, span, coding.codec, lossless=coding.lossless)
     job = Job(footage, mask, chosen, progress=progress)
-    with target.begun(_identity(clip, mask, chosen, span, coding)):
+    with target.begun(
+        _identity(clip, mask, chosen, span, coding), overwrite=overwrite, inputs=_inputs(clip, mask, chosen)
+    ):
         job.report, due = replace(Report(**target.notes), resumed=target.done), span[target.done :]
         with job.running(due, target.last_written() if due else None, EARLY) as edits:
             # The source is read a second time, so that the window need not hold whole frames.
