@@ -31,7 +31,9 @@ def curves(x: Iterable[Any], lines: Mapping[str, Iterable[Any]], xlabel: str, yl
     plot.grid(alpha=0.25)
     plot.spines[["top", "right"]].set_visible(False)
     if len(lines) > 1:
-        figure.legend(loc="outside upper center", ncols=min(len(lines), 4), fontsize=9, frameon=False, columnspacing=1)
+        fitting = 72 // (max(map(len, lines)) + 6)  # the chart is about 72 characters wide
+        columns = max(1, min(len(lines), 4, fitting))
+        figure.legend(loc="outside upper center", ncols=columns, fontsize=9, frameon=False, columnspacing=1)
     return _drawn(figure)
 
 
