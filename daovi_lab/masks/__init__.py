@@ -6,7 +6,7 @@ from .pictures import fit, write_masks
 from .recipe import RandomShapes, Recipe
 from .regions import Keyframe, Region
 from .shapes import Box, Cap, Polygon, Prompt, Stroke
-from .tracking import frames_to_track, tracked
+from .tracking import frames_to_track, track_warnings, tracked, without_stale_tracks
 
 __all__ = [
     "Box",
@@ -25,6 +25,8 @@ __all__ = [
     "holes_of",
     "is_recipe",
     "random_masks",
+    "track_warnings",
     "tracked",
+    "without_stale_tracks",
     "write_masks",
 ]

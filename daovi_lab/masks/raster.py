@@ -84,6 +84,12 @@ def paint_polygon(hole: Hole, corners: Floats, value: bool = True) -> None:
     _paint(hole, rows, np.concatenate([columns, tops, bottoms]), np.ones_like(rows), value, even_odd=True)
 
 
+def polygon_area(corners: Floats) -> float:
+    """The steradians inside `corners` (N, 3), as a fan of triangles by the formula of Van Oosterom and Strackee."""
+    a, b, c = corners[0], corners[1:-1], corners[2:]
+    return abs(2 * np.arctan2(np.cross(b, c) @ a, 1 + b @ a + c @ a + (b * c).sum(-1)).sum())
+
+
 def _paint(hole: Hole, rows: Integers, columns: Integers, steps: Integers, value: bool, *, even_odd: bool) -> None:
     """Sum the `steps` at (`rows`, `columns`) down each column, and set the pixels where the sum says inside."""
     if not len(rows):

@@ -26,6 +26,7 @@ from .shapes import Box, Cap, Number, Polygon, Prompt, Shape, Stroke, Track, Who
 FORMAT_VERSION = 2  # adds prompts and tracks. A recipe without them is still written as 1.
 MAX_FILE_BYTES = 5_000_000
 TRACKED_GROWTH = 2.0  # degrees
+NADIR = (0, -90)
 MAX_SHAPES = 5_000
 MAX_DABS = 500_000  # a stroke of 1° that goes 170 times round the sphere
 
@@ -115,7 +116,8 @@ class Recipe(Checked):
             raise InputError(f"cannot write a recipe to {path}: choose a file whose name ends in .json")
         if path.exists() and not overwrite:
             raise InputError(f"{path} exists: choose another name, or pass overwrite=True")
-        fields = self.model_dump(exclude_none=True) | {"version": 1 + any(each.prompts for each in self.regions)}
+        version = 2 if any(region.prompts for region in self.regions) else 1
+        fields = self.model_dump(exclude_none=True) | {"version": version}
         if len(data := _as_json(fields)) > MAX_FILE_BYTES:  # tracks can be found again
             data = _as_json(fields | {"regions": [each.model_dump(exclude={"track"}) for each in self.regions]})
         if len(data) > MAX_FILE_BYTES:
@@ -127,6 +129,20 @@ class Recipe(Checked):
     def is_steady(self) -> bool:
         """Whether every frame has the same hole."""
         return not self.random and all(region.is_steady for region in self.regions)
+
+    def with_nadir(self, radius: float) -> Self:
+        """The recipe with its cap at the nadir set to `radius` degrees. One is added if it has none; 0 removes it."""
+        caps: list[Shape] = [Cap.checked(centre=NADIR, radius=radius)] if radius else []
+        regions = list(self.regions)
+        for index, region in enumerate(regions):
+            for at, shape in enumerate(region.shapes):
+                if isinstance(shape, Cap) and shape.centre == NADIR and not shape.erase:
+                    shapes = [*region.shapes[:at], *caps, *region.shapes[at + 1 :]]
+                    regions[index] = region.model_copy(update={"shapes": shapes})
+                    return self.model_copy(update={"regions": regions})
+        if caps:
+            regions.insert(0, Region(name="tripod", shapes=caps))
+        return self.model_copy(update={"regions": regions})
 
     def drawn(self) -> Self:
         """The recipe without what the tracker has yet to find."""

@@ -61,7 +61,7 @@ class Region(Checked):
 
     @property
     def is_steady(self) -> bool:
-        return not self.prompts and not self.keyframes and not self.first and self.last is None
+        return not self.prompts and len(self.keyframes) < 2 and not self.first and self.last is None
 
     def moment(self, frame: int) -> int | None:
         """A frame that looks the same as this one: the region rests outside its keyframes. None if it is absent."""

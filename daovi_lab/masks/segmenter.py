@@ -1,7 +1,9 @@
 """SAM 2.1, on a stream of flat views of one object."""
 
 from functools import cache
-from typing import Any
+from pathlib import Path
+from threading import Lock
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,34 +16,62 @@ MODEL = "facebook/sam2.1-hiera-tiny"
 SIDE = 512  # half the model's own: a quarter of the work, and a view is filled by its object anyway
 OFF, ON, TOP_LEFT, BOTTOM_RIGHT = range(4)  # what a point says
 _MEMORY = 16  # views that the model still consults
+_loading = Lock()  # the studio may start a second track while the first still loads the model
+
+
+def _download() -> Path:
+    """The folder of the model's files. Once they are there, the network is not asked again."""
+    try:
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    except ImportError:
+        raise missing_extra("following an object", "hub") from None
+    for name in ("config.json", "model.safetensors"):
+        if not isinstance(file := try_to_load_from_cache(MODEL, name), str):
+            try:
+                file = hf_hub_download(MODEL, name)
+            except Exception as error:  # the hub passes on the errors of its HTTP clients, which share no base class
+                cause = str(error.__cause__ or error).partition("\n")[0]
+                raise InputError(
+                    f"cannot download {MODEL} (150 MB), which following an object needs the first time: {cause:.200}"
+                ) from None
+    return Path(file).parent
 
 
 @cache
-def _model() -> Any:
+def _model(folder: Path) -> Any:
     try:
         from transformers import Sam2VideoConfig, Sam2VideoModel, logging
     except ImportError:
         raise missing_extra("following an object", "hub") from None
     logging.set_verbosity_error()
     logging.disable_progress_bar()
-    try:
-        config = Sam2VideoConfig.from_pretrained(MODEL)
-        config.image_size = config.prompt_encoder_config.image_size = SIDE
-        config.vision_config.backbone_feature_sizes = [[SIDE // stride] * 2 for stride in (4, 8, 16)]
-        config.memory_attention_rope_feat_sizes = [SIDE // 16] * 2
-        return Sam2VideoModel.from_pretrained(MODEL, config=config).eval()
-    except OSError:
-        raise InputError(f"cannot download {MODEL}, which following an object needs the first time") from None
+    config = Sam2VideoConfig.from_pretrained(folder)
+    config.image_size = config.prompt_encoder_config.image_size = SIDE
+    config.vision_config.backbone_feature_sizes = [[SIDE // stride] * 2 for stride in (4, 8, 16)]
+    config.memory_attention_rope_feat_sizes = [SIDE // 16] * 2
+    return Sam2VideoModel.from_pretrained(folder, config=config).eval()
 
 
 class Segmenter:
     """Remembers how its object looked in the views so far."""
 
     def __init__(self) -> None:
-        self._model, self._views = _model(), 0
+        folder = _download()
+        with _loading:
+            self._model, self._views = _model(folder), 0
         from transformers import Sam2VideoInferenceSession
 
         self._session = Sam2VideoInferenceSession(video_height=SIDE, video_width=SIDE, dtype=torch.float32)
+
+    @classmethod
+    def from_mask(cls, view: Frame, mask: NDArray[np.bool_]) -> Self:
+        """One that has been shown its object as a mask (SIDE, SIDE) in a first view."""
+        segmenter = cls()
+        session = segmenter._session
+        session.add_mask_inputs(session.obj_id_to_idx(0), 0, torch.from_numpy(mask)[None, None])
+        session.obj_with_new_inputs = [0]
+        segmenter(view, np.zeros((0, 2)), [])
+        return segmenter
 
     @torch.inference_mode()
     def __call__(self, view: Frame, points: NDArray[Any], labels: list[int]) -> NDArray[np.float32]:

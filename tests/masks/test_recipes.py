@@ -118,3 +118,14 @@ def test_a_recipe_past_the_limits_is_refused(tmp_path, shapes, message):
     (tmp_path / "mask.json").write_text(json.dumps({"version": 1, "regions": [{"shapes": shapes}]}))
     with pytest.raises(InputError, match=message):
         Recipe.load(tmp_path / "mask.json")
+
+
+def test_the_nadir_cap_is_added_resized_and_removed_and_the_rest_stays():
+    shadow = Cap(centre=(0, -60), radius=9)
+    added = Recipe.of(shadow).with_nadir(25)
+    assert [region.shapes for region in added.regions] == [[Cap(centre=(0, -90), radius=25)], [shadow]]
+    painted = Recipe.of(Cap(centre=(0, -90), radius=25), shadow)
+    assert painted.with_nadir(40) == Recipe.of(Cap(centre=(0, -90), radius=40), shadow)
+    assert painted.with_nadir(0) == Recipe.of(shadow) == Recipe.of(shadow).with_nadir(0)
+    with pytest.raises(InputError, match="radius"):
+        painted.with_nadir(-5)
