@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .. import masks, motion, nets, scenes, sphere
 from ..experiments.intervals import Interval
-from ..experiments.similarity import decibels
+from ..experiments.metrics import decibels
 from ..masks import Recipe
 from ..nets.stereo import omnimvs
 from ..removal import Result, inpaint

@@ -4,10 +4,9 @@ from .evaluation import Evaluation
 from .experiment import Experiment
 from .frechet import frechet_distance
 from .intervals import Interval
-from .job import DEFAULT_METHODS, evaluate, export_test_set
+from .job import DEFAULT_METHODS, evaluate, export_test_set, named_methods
+from .metrics import METRICS, frame_scores, score_clip
 from .rigs import score_rig_method
-from .scores import METRICS, score_clip
-from .similarity import frame_scores
 
 __all__ = [
     "DEFAULT_METHODS",
@@ -19,6 +18,7 @@ __all__ = [
     "export_test_set",
     "frame_scores",
     "frechet_distance",
+    "named_methods",
     "score_clip",
     "score_rig_method",
 ]

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -12,9 +14,10 @@ import numpy as np
 from pydantic import Field
 
 from .. import masks, media, scenes
-from .._support.errors import InputError
+from .._support.errors import InputError, check_version
 from .._support.settings import Checked
 from ..media import Footage, Frame, Hole
+from ..nets.checkpoints import checkpoint_file
 from ..show.pictures import as_frame
 from ..training.clips import RATE, TEST_SET, sets_under, split_folder, to_bytes
 
@@ -46,8 +49,16 @@ class Case:
     load: Callable[[], tuple[Frame, Hole]]
 
 
-def find_cases(protocol: Protocol) -> tuple[list[Case], str]:
-    """The cases, and a sentence that says what they are."""
+def training_data_of(checkpoint: Path) -> Path | None:
+    """The folder that a network was trained on, if its run's description lies beside it and the folder is there."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        run = json.loads(checkpoint_file(checkpoint.expanduser()).with_name("run.json").read_bytes())
+        return Path(run["settings"]["data"]["clips"]).expanduser().resolve(strict=True)
+    return None
+
+
+def find_cases(protocol: Protocol, checkpoints: Iterable[Path] = ()) -> tuple[list[Case], str]:
+    """The cases, and a sentence that says what they are. Clips that the `checkpoints` trained on are left out."""
     if protocol.frames * protocol.width**2 // 2 > MAX_PIXELS:
         raise InputError(f"{protocol.frames} frames at a width of {protocol.width} are too much to hold: lower one")
     rest = f"{protocol.width}×{protocol.width // 2}, up to {protocol.frames} frames each, with the seed {protocol.seed}"
@@ -61,28 +72,36 @@ def find_cases(protocol: Protocol) -> tuple[list[Case], str]:
     split = next((name for name in ("test", "val", "train") if sets[name]), None)
     if split is None:
         raise InputError(f"{root} holds no videos or frame folders")
-    if protocol.trained_on:
-        learned = {path.resolve() for path in split_folder(protocol.trained_on.expanduser())[0]}
-        sets[split] = [path for path in sets[split] if path.resolve() not in learned]
-        if not sets[split]:
-            raise InputError(f"every clip in {root} is trained on, so none is left to score on: give other clips")
-    paths = {_name(path, root): path for path in sets[split]}
-    if len({name.lower() for name in paths}) < len(sets[split]):
+    trained_on = filter(None, [protocol.trained_on, *map(training_data_of, checkpoints)])
+    learned = {path.resolve() for folder in trained_on for path in split_folder(folder.expanduser())[0]}
+    unseen = [path for path in sets[split] if path.resolve() not in learned]
+    if not unseen:
+        raise InputError(f"every clip in {root} is trained on, so none is left to score on: give other clips")
+    paths = {_name(path, root): path for path in unseen}
+    if len({name.lower() for name in paths}) < len(unseen):
         raise InputError(f"two clips under {root} differ only in their suffix or their capitals: rename one")
-    opened = {name: media.open_footage(path) for name, path in islice(paths.items(), protocol.clips)}
-    cases = [Case(name, partial(_recorded, name, footage, protocol)) for name, footage in opened.items()]
+    cases = [
+        Case(name, partial(_recorded, _own_name(path), media.open_footage(path), protocol))
+        for name, path in islice(paths.items(), protocol.clips)
+    ]
     which = {"test": "The test clips", "val": "The validation clips", "train": "The clips"}[split]
-    which += " not trained on" * (split == "train" and protocol.trained_on is not None)
+    if len(unseen) < len(sets[split]):
+        which += " not trained on"
     return cases, f"{which} in {root.resolve().name!r}, at {rest}."
 
 
-def _name(path: Path, root: Path) -> str:
-    *folders, last = path.relative_to(root).parts or [root.resolve().name]
-    return "-".join([*folders, last if path.is_dir() else Path(last).stem])
+def _own_name(clip: Path) -> str:
+    """A clip's name without its folders, which is the same however the path to it is spelt."""
+    whole = Path(os.path.normpath(clip.absolute()))
+    return whole.name if whole.is_dir() else whole.stem
+
+
+def _name(clip: Path, root: Path) -> str:
+    return "-".join([*clip.relative_to(root).parts[:-1], _own_name(clip)])
 
 
 def _seed(name: str, protocol: Protocol) -> int:
-    """By name, so that a clip keeps its masks when others come or go. Training's seeds are far smaller."""
+    """By its own name, so that a clip keeps its masks when others come or go. Training's seeds are far smaller."""
     return 2**60 + int.from_bytes(hashlib.sha256(f"{protocol.seed} {name}".encode(errors="replace")).digest()[:7])
 
 
@@ -117,16 +136,29 @@ def export_cases(cases: Iterable[Case], description: str, folder: Path) -> None:
     (folder / TEST_SET).write_text(json.dumps(stored, indent=1) + "\n")
 
 
+def exported_files(root: Path) -> list[str]:
+    """The files of the test set that was exported to `root`, as paths within it. Empty if there is no such set."""
+    if not (root / TEST_SET).is_file():
+        return []
+    folders = [root / part / name for part in ("truth", "frames", "masks") for name in _contents(root)[0]]
+    frames = [file for folder in folders for file in folder.glob("*.png") if file.stem.isdecimal()]
+    return [TEST_SET, *(file.relative_to(root).as_posix() for file in frames)]
+
+
+def _contents(root: Path) -> tuple[list[str], str]:
+    """The names of an exported test set's clips, and its description."""
+    try:
+        stored = json.loads((root / TEST_SET).read_bytes())
+        check_version(root, stored["version"], FORMAT_VERSION)
+        return [str(name) for name in stored["clips"]], str(stored["description"])
+    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+        raise InputError(f"{root / TEST_SET} is damaged") from None
+
+
 def _exported(root: Path, protocol: Protocol) -> tuple[list[Case], str]:
     if fixed := protocol.model_fields_set - {"data", "clips", "trained_on"}:
         raise InputError(f"{root} is an exported test set, so its {min(fixed)} cannot be changed")
-    try:
-        stored = json.loads((root / TEST_SET).read_bytes())
-        if stored["version"] > FORMAT_VERSION:
-            raise InputError(f"{root} is from a newer daovi-lab: upgrade to use it")
-        names, description = [str(name) for name in stored["clips"]], str(stored["description"])
-    except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
-        raise InputError(f"{root / TEST_SET} is damaged") from None
+    names, description = _contents(root)
     if not names:
         raise InputError(f"{root / TEST_SET} lists no clips")
 

@@ -2,14 +2,22 @@
 
 import csv
 import io
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import torch
+from torch import Tensor
+
+from .. import sphere
 from ..media import Frame
 from ..show import Table
-from .intervals import Interval
-from .scores import METRICS, ClipScores
+from .intervals import Difference, Interval
+from .metrics import METRICS, ClipScores, decibels
 
+BANDS = 9  # of latitude
+# A band gets a score only if this many of its pixels were hidden, over all frames, and this share of them.
+FEWEST_PIXELS, LEAST_SHARE = 500, 0.01
 DISTANCES = {
     "VFID": "the Fréchet distance between I3D's features of the filled clips and the true ones: lower is better",
     "FD-DINOv2": "the Fréchet distance on DINOv2's features of 8 frames a clip. It is not VFID: lower is better",
@@ -29,10 +37,27 @@ class Evaluation:
         """Over the clips."""
         return Interval.of(clip.figures[metric] for clip in self.scores[method].values())
 
-    def difference(self, method: str, metric: str) -> Interval:
+    def difference(self, method: str, metric: str) -> Difference:
         """From the reference, clip by clip. Clips differ far more than methods, and pairing takes that out."""
         pairs = zip(self.scores[method].values(), next(iter(self.scores.values())).values(), strict=True)
-        return Interval.of(own.figures[metric] - reference.figures[metric] for own, reference in pairs)
+        return Difference.of_pairs([[own.figures[metric] - reference.figures[metric] for own, reference in pairs]])
+
+    def error_sums(self, method: str) -> Tensor:
+        """(2, H, W), over all clips: each pixel's squared error, and in how many frames it was hidden."""
+        clips = [torch.stack([clip.squared_error, clip.hole_count]) for clip in self.scores[method].values()]
+        return torch.stack([sphere.resize(clip, sphere.size_of(clips[0])) for clip in clips]).sum(0)
+
+    def by_latitude(self, method: str) -> dict[float, float]:
+        """The hole PSNR of each band, by the latitude of its middle. NaN where too few pixels were hidden to tell."""
+        error, count = self.error_sums(method)
+        area, latitudes = sphere.area_weights(len(count)), sphere.row_latitudes(len(count)).rad2deg()
+        frames = sum(clip.frames for clip in self.scores[method].values())
+        bands = {}
+        for rows in torch.arange(len(count)).tensor_split(BANDS):
+            enough = count[rows].sum() >= max(FEWEST_PIXELS, LEAST_SHARE * frames * count[rows].numel())
+            mean_error = (error * area)[rows].sum() / (count * area)[rows].sum()
+            bands[float(latitudes[rows].mean())] = decibels(float(mean_error)) if enough else math.nan
+        return bands
 
     def table(self) -> Table:
         rows = {}
@@ -43,8 +68,7 @@ class Evaluation:
 
     def compared(self, method: str, metric: str) -> str:
         """A `difference` in words."""
-        difference = self.difference(method, metric)
-        return f"{difference:+.{METRICS[metric].digits}f}" + ", not distinguishable" * (not difference.excludes_zero)
+        return self.difference(method, metric).in_words(f"+.{METRICS[metric].digits}f")
 
     def csv(self) -> str:
         """A row for each method and clip."""

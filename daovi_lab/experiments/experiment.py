@@ -11,11 +11,11 @@ from .._support import revision
 from .._support.errors import InputError, suggestion
 from .._support.settings import NETWORKS, Checked, Method, Settings
 from .._support.values import flattened, guess
-from ..nets.checkpoints import checkpoint_file
 from ..training import TrainSettings, choose
 from ..training.clips import stamp
 from . import plugins
 from .cases import Protocol
+from .methods import stamped
 
 GENERATED = "generated"
 _SWITCHES = ("gfcip", "geodesic", "odafp", "depth", "acdconv", "guidance", "sphere_padding", "transformer")
@@ -210,16 +210,3 @@ def placed(name: str, value: Any, folder: Path) -> Any:
         name in _PATHS_OR_NAMES and (folder / value).exists()
     )
     return str(folder / Path(value).expanduser()) if is_path else value
-
-
-def stamped(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """With each file known by its state, not by its place."""
-
-    def known(name: str, value: Any) -> Any:
-        named_file = name in ("flow", "data.flow") and checkpoint_file(Path(value)).is_file()
-        if not (named_file or isinstance(value, Path)) or str(value) == "shipped":
-            return value
-        path = Path(value).expanduser()
-        return stamp(checkpoint_file(path) if checkpoint_file(path).is_file() else path)
-
-    return {name: known(name, value) for name, value in settings.items()}

@@ -1,4 +1,4 @@
-"""The Fréchet distance between two sets of clips, and the networks that describe a clip for it."""
+"""The Fréchet distance between two sets of clips, and the networks that extract a clip's features for it."""
 
 import math
 import pickle
@@ -14,7 +14,7 @@ from torch import Tensor
 from .._support.errors import InputError, missing_extra
 from ..media import standardised
 
-Describe = Callable[[Tensor], Tensor]  # a clip (T, 3, H, W) in 0 to 1, to a vector
+FeatureExtractor = Callable[[Tensor], Tensor]  # a clip (T, 3, H, W) in 0 to 1, to a vector on the CPU
 
 DINO = "facebook/dinov2-small"
 DINO_FRAMES = 8
@@ -28,56 +28,62 @@ def frechet_distance(first: Tensor, second: Tensor) -> float:
     is the sum of the singular values of one set's centred vectors against the other's, which is exact.
     """
     a, b = ((each.double() - each.double().mean(0)) / math.sqrt(len(each) - 1) for each in (first, second))
-    apart = (first.double().mean(0) - second.double().mean(0)).square().sum()
-    return max(float(apart + a.square().sum() + b.square().sum() - 2 * torch.linalg.svdvals(a @ b.T).sum()), 0.0)
+    shift = (first.double().mean(0) - second.double().mean(0)).square().sum()
+    return max(float(shift + a.square().sum() + b.square().sum() - 2 * torch.linalg.svdvals(a @ b.T).sum()), 0.0)
 
 
-def load_dino() -> Describe:
+def load_dino(device: torch.device | str = "cpu") -> FeatureExtractor:
     """DINOv2's class token, averaged over a few frames. It does not see motion, so its distance is not VFID."""
     try:
         from transformers import AutoModel
 
-        model = AutoModel.from_pretrained(DINO).eval()
+        model = AutoModel.from_pretrained(DINO).eval().to(device)
     except ImportError:
         raise missing_extra("DINOv2", "hub") from None
     except OSError as error:
         raise InputError(f"cannot load {DINO}: {str(error).splitlines()[0]}") from None
 
     @torch.no_grad()
-    def describe(clip: Tensor) -> Tensor:
+    def features_of(clip: Tensor) -> Tensor:
         chosen = clip[torch.linspace(0, len(clip) - 1, min(DINO_FRAMES, len(clip))).round().long()]
         pictures = F.interpolate(chosen, DINO_SIZE, mode="bicubic", antialias=True)
-        return model(pixel_values=standardised(pictures)).pooler_output.mean(0)
+        return model(pixel_values=standardised(pictures).to(device)).pooler_output.mean(0).cpu()
 
-    return describe
+    return features_of
 
 
 class I3d:
     """Inception I3D (Carreira and Zisserman, 2017) up to its last mixed block, averaged over time and space.
 
     The file is a state with the names of `i3d_rgb_imagenet.pt`. Clips go in whole and at their own size, as for VFID.
+    The published scripts leave the network in training mode, and so does this: each batch normalisation uses the
+    statistics of the one clip that passes through it, and not the running ones in the file.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, device: torch.device | str = "cpu") -> None:
         if not path.is_file():
             raise InputError(f"{path} is not a file")
+        self.device = device
         try:
-            safe = path.suffix == ".safetensors"
-            self.weights = load_file(path) if safe else torch.load(path, "cpu", weights_only=True)
-            self(torch.zeros(2, 3, 16, 32))
-        except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError):
+            weights = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+            self.weights = {name: tensor.float().to(device) for name, tensor in weights.items()}
+            self(torch.zeros(2, 3, 32, 64))
+        except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, LookupError, AttributeError):
             raise InputError(f"{path} does not hold the weights of I3D, as i3d_rgb_imagenet.pt does") from None
 
     @torch.no_grad()
     def __call__(self, clip: Tensor) -> Tensor:
-        features = _pool(self._unit(clip.transpose(0, 1)[None], "Conv3d_1a_7x7", 2), (1, 3, 3), (1, 2, 2))
+        if len(clip) <= 8 and max(clip.shape[2:]) <= 32:  # it would shrink to one value, which has no variance
+            raise InputError("VFID needs clips of more than 8 frames, or more than 32 pixels wide")
+        features = self._unit(clip.to(self.device).transpose(0, 1)[None], "Conv3d_1a_7x7", 2)
+        features = _pool(features, (1, 3, 3), (1, 2, 2))
         features = self._unit(self._unit(features, "Conv3d_2b_1x1"), "Conv3d_2c_3x3")
         stages = ((3, "bc", (1, 3, 3), (1, 2, 2)), (4, "bcdef", (3, 3, 3), (2, 2, 2)), (5, "bc", (2, 2, 2), (2, 2, 2)))
         for stage, blocks, kernel, stride in stages:
             features = _pool(features, kernel, stride)
             for block in blocks:
                 features = self._mixed(features, f"Mixed_{stage}{block}")
-        return features.mean((2, 3, 4))[0]
+        return features.mean((2, 3, 4))[0].cpu()
 
     def _mixed(self, features: Tensor, name: str) -> Tensor:
         deep = (self._unit(self._unit(features, f"{name}.b{n}a"), f"{name}.b{n}b") for n in (1, 2))
@@ -85,11 +91,9 @@ class I3d:
         return torch.cat([self._unit(features, f"{name}.b0"), *deep, pooled], 1)
 
     def _unit(self, features: Tensor, name: str, stride: int = 1) -> Tensor:
-        kernel = self.weights[f"{name}.conv3d.weight"].float()
-        norm = (self.weights[f"{name}.bn.{part}"].float() for part in ("running_mean", "running_var", "weight", "bias"))
-        mean, variance, scale, shift = norm
+        kernel, scale, shift = (self.weights[f"{name}.{part}"] for part in ("conv3d.weight", "bn.weight", "bn.bias"))
         features = F.conv3d(_pad_same(features, kernel.shape[2:], (stride,) * 3), kernel, stride=stride)
-        return F.batch_norm(features, mean, variance, scale, shift, eps=1e-3).relu()
+        return F.batch_norm(features, None, None, scale, shift, training=True, eps=1e-3).relu()
 
 
 def _pool(features: Tensor, kernel: tuple[int, ...], stride: tuple[int, ...]) -> Tensor:

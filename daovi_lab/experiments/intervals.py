@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
+NOT_DISTINGUISHABLE = "not distinguishable"
 
 
 def _quantile(count: int) -> float:
@@ -56,4 +57,42 @@ class Interval:
     def __format__(self, style: str) -> str:
         if math.isnan(self.mean):
             return "–"
-        return f"{self.mean:{style}}" + f" ± {self.margin:{style.lstrip('+')}}" * math.isfinite(self.margin)
+        if math.isinf(self.margin):
+            return f"{self.mean:{style}}"
+        return f"{self.mean:{style}} ± {self.margin:{style.lstrip('+')}}"
+
+
+@dataclass(frozen=True)
+class Difference(Interval):
+    """One method less another, over this many of their `seeds` and `clips`, and what may be concluded from it."""
+
+    seeds: int
+    clips: int  # 0 for a figure of whole runs, such as VFID
+    covers_seeds: bool  # false if a method that has seeds shows only one
+    identical: bool  # the two gave the very same figure every time, so whatever differs between them had no effect
+
+    @classmethod
+    def of_pairs(cls, table: ArrayLike, *, by_clip: bool = True, covers_seeds: bool = True) -> "Difference":
+        """From differences (seeds, clips). One clip gets no interval: no number of seeds tells how others would go."""
+        pairs = np.asarray(table, float)
+        pairs = pairs[:, ~np.isnan(pairs).any(0)]
+        interval, clips = Interval.crossed(pairs), pairs.shape[1] if by_clip else 0
+        margin = math.inf if clips == 1 else interval.margin
+        return cls(interval.mean, margin, len(pairs), clips, covers_seeds, identical=not pairs.any())
+
+    @property
+    def verdict(self) -> str:
+        if math.isnan(self.mean):
+            return ""
+        if math.isinf(self.margin):
+            return f"one {'clip' if self.clips else 'seed'}, so no interval"
+        if self.identical:
+            return "identical"
+        if not self.excludes_zero:
+            return NOT_DISTINGUISHABLE
+        direction = "higher" if self.mean > 0 else "lower"
+        return direction if self.covers_seeds else f"{direction} with this one seed"
+
+    def in_words(self, style: str) -> str:
+        """The figures in a `style` such as `+.2f`, and the verdict unless they already say it."""
+        return f"{self:{style}}" if self.verdict in ("", "higher", "lower") else f"{self:{style}}, {self.verdict}"

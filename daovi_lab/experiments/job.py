@@ -2,36 +2,44 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from .. import media
-from .._support.errors import InputError, check_folder
+from .._support import revision
+from .._support.devices import usable_device
+from .._support.errors import InputError
+from .._support.outputs import Claim, claim_folder, staged
+from ..media import Frame, Hole
 from ..show.pictures import shrunk
-from .cases import Protocol, export_cases, find_cases
-from .entrants import Entrant, prepare
+from .cases import Case, Protocol, export_cases, exported_files, find_cases
 from .evaluation import Evaluation
-from .frechet import Describe, I3d, frechet_distance, load_dino
+from .frechet import FeatureExtractor, I3d, frechet_distance, load_dino
+from .methods import AnyMethod, Prepared, checkpoint_of, prepare, stamped
+from .metrics import METRICS, ClipScores, score_clip
 from .report import report
-from .scores import score_clip
 
 TABLE, REPORT = "clips.csv", "report.html"
-DEFAULT_METHODS: dict[str, Entrant] = {name: {"method": name} for name in ("propagate", "daovi")}
+DEFAULT_METHODS: dict[str, AnyMethod] = {name: {"method": name} for name in ("propagate", "daovi")}
 SAMPLE_WIDTH = 640
 
 
 def evaluate(
-    methods: Mapping[str, Entrant] | None = None,
+    methods: Mapping[str, AnyMethod] | None = None,
     output: str | os.PathLike[str] | None = None,
     *,
     i3d: str | os.PathLike[str] | None = None,
     dino: bool = False,
+    device: str = "cpu",
     overwrite: bool = False,
     progress: bool = False,
     **protocol: Any,
@@ -39,65 +47,159 @@ def evaluate(
     """Score `methods`, by name, on the clips that the fields of `Protocol` choose. `output` gets a table and a report.
 
     A method is a dict of `inpaint`'s settings, a function of the frames and their holes, or a `Path` to outputs.
+    The `device` is for the networks of the Fréchet distances, and for our methods unless their settings name one.
     """
     chosen, methods = Protocol.checked(**protocol), methods or DEFAULT_METHODS
-    folder = None if output is None else Path(output).expanduser()
-    if folder:
-        _check_output(folder, (TABLE, REPORT), overwrite)
-    cases, description = find_cases(chosen)
+    cases, description = find_cases(chosen, filter(None, map(checkpoint_of, methods.values())))
     if (i3d or dino) and len(cases) < 2:
         raise InputError("a Fréchet distance needs at least two clips")
-    if not chosen.is_exported and any(isinstance(entrant, os.PathLike) for entrant in methods.values()):
+    if not chosen.is_exported and any(isinstance(method, os.PathLike) for method in methods.values()):
         raise InputError(
             "outputs are scored against the test set that they were made from: export one, and give it as data"
         )
-    fills = {str(name): prepare(entrant, [case.name for case in cases]) for name, entrant in methods.items()}
-    networks: dict[str, Describe] = {"VFID": I3d(Path(i3d).expanduser())} if i3d else {}
-    networks |= {"FD-DINOv2": load_dino()} if dino else {}
-
-    found = Evaluation(description, {method: {} for method in fills})
-    features = defaultdict[tuple[str | None, str], list[Tensor]](list)  # by method, or None for the truth, and network
-    for case in tqdm(cases, disable=not progress, leave=False, unit="clip"):
-        truth, holes = case.load()
-        middle, blanked = len(truth) // 2, truth * ~holes[..., None]
-        samples = found.samples[case.name] = {"The input": shrunk(blanked[middle].copy(), SAMPLE_WIDTH)}
-        for name, describe in networks.items():
-            features[None, name].append(describe(media.to_tensor(truth)))
-        for method, fill in fills.items():
-            filled = fill(case.name, blanked.copy(), holes.copy())
-            if filled.shape != truth.shape or filled.dtype != np.uint8:
-                raise InputError(f"{method} should return uint8 {truth.shape}, not {filled.dtype} {filled.shape}")
-            filled = np.where(holes[..., None], filled, truth)
-            scores = found.scores[method][case.name] = score_clip(filled, truth, holes)
-            samples[f"{method}: {scores.figures['hole_psnr']:.2f} dB"] = shrunk(filled[middle].copy(), SAMPLE_WIDTH)
-            for name, describe in networks.items():
-                features[method, name].append(describe(media.to_tensor(filled)))
-        samples["The truth"] = shrunk(truth[middle].copy(), SAMPLE_WIDTH)
-
-    for method in fills:
-        found.distances[method] = {
-            name: frechet_distance(torch.stack(features[method, name]), torch.stack(features[None, name]))
-            for name in networks
-        }
-    if folder:
-        media.write_texts(folder, {TABLE: found.csv(), REPORT: report(found)})
+    folder = None if output is None else Path(output).expanduser()
+    with claim_folder(folder, (TABLE, REPORT), overwrite=overwrite, shared=True) if folder else nullcontext() as claim:
+        if claim:
+            claim.resumable = any(claim.workspace.iterdir())  # an earlier attempt has kept something
+        names = [case.name for case in cases]
+        prepared = {str(name): prepare(method, names, device) for name, method in methods.items()}
+        weights, extractors = Path(i3d).expanduser() if i3d else None, dict[str, FeatureExtractor]()
+        if weights:
+            extractors["VFID"] = I3d(weights, usable_device(device))
+        if dino:
+            extractors["FD-DINOv2"] = load_dino(usable_device(device))
+        scoring = _Scoring(prepared, extractors, claim, {**chosen.model_dump(), "i3d": weights, "dino": dino})
+        try:
+            for case in tqdm(cases, disable=not progress, leave=False, unit="clip"):
+                scoring.add(case)
+        except KeyboardInterrupt as stop:
+            stop.add_note(scoring.progress(len(cases)))
+            raise
+        found = scoring.evaluation(description)
+        if claim:
+            (claim.draft / TABLE).write_text(found.csv(), encoding="utf-8")
+            (claim.draft / REPORT).write_text(report(found), encoding="utf-8")
     return found
 
 
-def export_test_set(output: str | os.PathLike[str], *, progress: bool = False, **protocol: Any) -> int:
-    """Write the clips and masks of an evaluation to a new folder, for another tool to fill. Returns how many."""
+def named_methods(
+    names: Iterable[str] = (), checkpoints: Iterable[Path] = (), outputs: Iterable[Path] = ()
+) -> dict[str, AnyMethod]:
+    """The methods for `evaluate`, each under the name or the path that it was given by."""
+    methods: dict[str, AnyMethod] = {name: {"method": name} for name in names}
+    by_path: list[tuple[Path, AnyMethod]] = [(path, {"checkpoint": path}) for path in checkpoints]
+    for path, method in [*by_path, *((path, path) for path in outputs)]:
+        methods[f"./{path}" if str(path) in methods else str(path)] = method  # a folder may have a method's name
+    return methods
+
+
+def export_test_set(
+    output: str | os.PathLike[str], *, overwrite: bool = False, progress: bool = False, **protocol: Any
+) -> int:
+    """Write the clips and masks of an evaluation to a folder, for another tool to fill. Returns how many."""
     chosen, folder = Protocol.checked(**protocol), Path(output).expanduser()
-    _check_output(folder, (), overwrite=False)
     cases, description = find_cases(chosen)
-    with media.staged(folder) as draft:
-        export_cases(tqdm(cases, disable=not progress, leave=False, unit="clip"), description, draft)
+    inputs = [chosen.data.expanduser()] if chosen.data else []
+    with claim_folder(folder, exported_files(folder), overwrite=overwrite, inputs=inputs) as claim:
+        export_cases(tqdm(cases, disable=not progress, leave=False, unit="clip"), description, claim.draft)
     return len(cases)
 
 
-def _check_output(folder: Path, replaceable: Collection[str], overwrite: bool) -> None:
-    check_folder(folder)
-    entries = sorted(entry.name for entry in folder.glob("*") if entry.name not in (".DS_Store", "Thumbs.db"))
-    if foreign := [name for name in entries if name not in replaceable]:
-        raise InputError(f"{folder} holds {foreign[0]}: choose a new folder")
-    if entries and not overwrite:
-        raise InputError(f"{folder} holds an evaluation: choose another folder, or pass --overwrite")
+@dataclass(frozen=True)
+class _Result:
+    """All that is kept of one method on one clip."""
+
+    scores: ClipScores
+    sample: Frame  # the middle frame
+    features: dict[str, Tensor]  # for each Fréchet distance
+
+    def save(self, path: Path) -> None:
+        tensors = {
+            "figures": torch.tensor([self.scores.figures[name] for name in METRICS], dtype=torch.float64),
+            "squared_error": self.scores.squared_error,
+            "hole_count": self.scores.hole_count,
+            "sample": torch.tensor(self.sample),
+        }
+        with staged(path) as draft:
+            save_file({name: tensor.contiguous() for name, tensor in (tensors | self.features).items()}, draft)
+
+    @classmethod
+    def load(cls, path: Path, frames: int) -> Self:
+        tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+        figures = dict(zip(METRICS, tensors.pop("figures").tolist(), strict=True))
+        scores = ClipScores(figures, tensors.pop("squared_error"), tensors.pop("hole_count"), frames)
+        return cls(scores, tensors.pop("sample").numpy(), features=tensors)
+
+
+class _Scoring:
+    """An evaluation under way. With a `claim`, our methods' results are kept on disk, so that it can be resumed."""
+
+    def __init__(
+        self,
+        methods: Mapping[str, Prepared],
+        extractors: Mapping[str, FeatureExtractor],
+        claim: Claim | None,
+        conditions: Mapping[str, Any],
+    ) -> None:
+        self.methods, self.extractors, self.claim = methods, extractors, claim
+        self.conditions = (stamped(conditions), revision.revision(revision.SCORES)) if claim else None
+        self.results: dict[str, dict[str, _Result]] = {}  # by clip, then by method
+        self.samples: dict[str, dict[str, Frame]] = {}
+        self.true_features = defaultdict[str, list[Tensor]](list)
+
+    def add(self, case: Case) -> None:
+        """Score every method on one more clip."""
+        truth, holes = case.load()
+        for name, features in self._features(truth).items():
+            self.true_features[name].append(features)
+        results = {method: self._kept_or_new(method, case.name, truth, holes) for method in self.methods}
+        fills = {f"{name}: {own.scores.figures['hole_psnr']:.2f} dB": own.sample for name, own in results.items()}
+        given = _middle_frame(truth * ~holes[..., None])
+        self.samples[case.name] = {"The input": given, **fills, "The truth": _middle_frame(truth)}
+        self.results[case.name] = results
+
+    def evaluation(self, description: str) -> Evaluation:
+        found = self._scores(description)
+        for method in self.methods:
+            found.distances[method] = {}
+            for name, true in self.true_features.items():
+                filled = [results[method].features[name] for results in self.results.values()]
+                found.distances[method][name] = frechet_distance(torch.stack(filled), torch.stack(true))
+        return found
+
+    def progress(self, clips: int) -> str:
+        """What to tell someone who has stopped it."""
+        lines = [f"Stopped with {len(self.results)} of {clips} clips scored."]
+        if self.results:
+            lines.append(repr(self._scores("")))
+        if self.claim and self.claim.resumable:
+            lines.append("The scores of daovi-lab's own methods are kept: repeat the same evaluation to go on.")
+        return "\n".join(lines)
+
+    def _scores(self, description: str) -> Evaluation:
+        scores = {name: {clip: own[name].scores for clip, own in self.results.items()} for name in self.methods}
+        return Evaluation(description, scores, samples=self.samples)
+
+    def _kept_or_new(self, method: str, clip: str, truth: Frame, holes: Hole) -> _Result:
+        identity = self.methods[method].identity
+        if self.claim is None or identity is None:
+            return self._new(method, clip, truth, holes)
+        path = self.claim.workspace / f"{revision.digest(self.conditions, identity, clip)}.safetensors"
+        if not path.exists():
+            self._new(method, clip, truth, holes).save(path)
+        self.claim.resumable = True
+        return _Result.load(path, len(truth))
+
+    def _new(self, method: str, clip: str, truth: Frame, holes: Hole) -> _Result:
+        filled = self.methods[method].fill(clip, truth * ~holes[..., None], holes.copy())
+        if filled.shape != truth.shape or filled.dtype != np.uint8:
+            raise InputError(f"{method} should return uint8 {truth.shape}, not {filled.dtype} {filled.shape}")
+        filled = np.where(holes[..., None], filled, truth)
+        return _Result(score_clip(filled, truth, holes), _middle_frame(filled), self._features(filled))
+
+    def _features(self, clip: Frame) -> dict[str, Tensor]:
+        return {name: extract(media.to_tensor(clip)) for name, extract in self.extractors.items()}
+
+
+def _middle_frame(clip: Frame) -> Frame:
+    return shrunk(clip[len(clip) // 2].copy(), SAMPLE_WIDTH)

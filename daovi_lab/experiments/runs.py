@@ -23,11 +23,11 @@ from ..training.examples import Cache
 from ..training.run_folder import Record
 from . import plugins
 from .cases import Protocol, find_cases
-from .entrants import Entrant
 from .evaluation import Evaluation
-from .experiment import Experiment, stamped
+from .experiment import Experiment
 from .frechet import I3d
 from .job import evaluate, export_test_set
+from .methods import AnyMethod, stamped
 from .train import make_task
 
 METHOD = "this run"
@@ -79,7 +79,7 @@ def score(experiment: Experiment, trained: Trained | None = None) -> dict[str, E
         }
 
 
-def _entrant(experiment: Experiment, checkpoint: Path | None, device: str) -> Entrant:
+def _entrant(experiment: Experiment, checkpoint: Path | None, device: str) -> AnyMethod:
     if experiment.is_own_method:
         return plugins.load(experiment.method)
     settings = experiment.fill_settings(checkpoint).model_copy(update={"device": device})

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +14,8 @@ from pydantic import BaseModel, ValidationError
 from .._support.errors import InputError, check_file, suggestion
 from .._support.parameters import WHOLE, Figures
 from .._support.shipped import RESULTS
-from ..experiments import METRICS, Interval
+from ..experiments import METRICS
+from ..experiments.intervals import Difference, Interval
 from ..show import Table
 from ..training.clips import SWEEP
 from .plan import Plan
@@ -35,23 +35,6 @@ class Row(BaseModel):
     seconds: float | None
     error: str
     figures: Figures
-
-
-@dataclass(frozen=True)
-class Difference(Interval):
-    """An arm less the reference, over this many of their `seeds` and `clips`."""
-
-    seeds: int
-    clips: int
-    covers_seeds: bool  # false if an arm that has seeds shows only one
-
-    @property
-    def verdict(self) -> str:
-        if math.isnan(self.mean):
-            return ""
-        if not self.excludes_zero:
-            return "not distinguishable"
-        return ("higher" if self.mean > 0 else "lower") + ("" if self.covers_seeds else " with this one seed")
 
 
 class Results(BaseModel):
@@ -141,8 +124,9 @@ class Results(BaseModel):
     def difference(self, arm: str, metric: str, test: str | None = None, reference: str | None = None) -> Difference:
         """From the reference, with an interval that covers both the choice of clips and that of seeds."""
         paired = self.paired(arm, metric, test, reference)
-        interval, seedless = Interval.crossed(paired), {arm, reference or self.reference} <= set(self.apart)
-        return Difference(interval.mean, interval.margin, len(paired), paired.shape[1], len(paired) > 1 or seedless)
+        seedless = {arm, reference or self.reference} <= set(self.apart)
+        by_clip = any(WHOLE not in own for own in self.values(arm, metric, test).values())
+        return Difference.of_pairs(paired, by_clip=by_clip, covers_seeds=len(paired) > 1 or seedless)
 
     def headline(self, test: str) -> list[str]:
         """The metrics that a summary or a plot shows."""
@@ -152,7 +136,7 @@ class Results(BaseModel):
         """A table's cells: by arm, then by metric's title."""
         return {
             arm: {
-                title(name): _formatted(Interval(self.mean(arm, name, test).mean, math.inf), name)
+                title(name): format(Interval(self.mean(arm, name, test).mean, math.inf), _style(name))
                 for name in self.tests[test]
             }
             for arm in self.arms
@@ -169,9 +153,7 @@ class Results(BaseModel):
 
     def compared(self, arm: str, metric: str, test: str | None = None, reference: str | None = None) -> str:
         """A `difference` in words."""
-        difference = self.difference(arm, metric, test, reference)
-        text = _formatted(difference, metric, "+")
-        return text if difference.verdict in ("", "higher", "lower") else f"{text}, {difference.verdict}"
+        return self.difference(arm, metric, test, reference).in_words(f"+{_style(metric)}")
 
     def table(self, test: str) -> Table:
         """The means, and beside them the headline's differences."""
@@ -216,5 +198,5 @@ def _table(rows: list[dict[str, float]]) -> NDArray[Any]:
     return np.array([[row[clip] for clip in clips] for row in rows]).reshape(len(rows), len(clips))
 
 
-def _formatted(interval: Interval, metric: str, sign: str = "") -> str:
-    return format(interval, f"{sign}.{METRICS[metric].digits}f" if metric in METRICS else f"{sign}.4g")
+def _style(metric: str) -> str:
+    return f".{METRICS[metric].digits}f" if metric in METRICS else ".4g"

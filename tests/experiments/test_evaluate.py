@@ -1,6 +1,8 @@
 """`evaluate`: frozen masks, other tools' outputs, and what it writes."""
 
 import csv
+import re
+import shutil
 import subprocess
 import sys
 
@@ -10,8 +12,9 @@ from helpers import pan, read_all, save_frames, save_video
 
 import daovi_lab as dl
 from daovi_lab import InputError
-from daovi_lab.experiments import export_test_set
+from daovi_lab.experiments import Evaluation, export_test_set, methods, score_clip
 from daovi_lab.experiments.cases import Protocol, find_cases
+from daovi_lab.experiments.report import short_labels
 
 SMALL = {"frames": 4, "width": 96}
 TELEA = {"telea": {"method": "telea"}}
@@ -38,7 +41,7 @@ def test_a_method_never_sees_the_truth_and_cannot_spoil_it_for_the_next(clips):
         return result
 
     found = dl.evaluate({"vandal": vandal, "black": untouched} | TELEA, data=clips, **SMALL)
-    assert found.compared("black", "hole_psnr") == "+0.00 ± 0.00, not distinguishable"
+    assert found.compared("black", "hole_psnr") == "+0.00 ± 0.00, identical"
     assert found.difference("telea", "hole_psnr").mean > 5
 
 
@@ -86,7 +89,7 @@ def test_another_tools_outputs_score_as_the_same_method_does_here(clips, tmp_pat
         assert not read_all(frames)[read_all(masks) > 0].any()
         dl.inpaint_file(frames, tmp_path / "<i>theirs" / frames.name, masks, grow=0, method="telea")
     said = run("--data", "set", "--method", "telea", "--outputs", "<i>theirs", "-o", "out")
-    assert "against telea, +0.00 ± 0.00, not distinguishable" in said
+    assert "against telea, +0.00 ± 0.00, identical" in said
 
     table = (tmp_path / "out" / "clips.csv").read_text(encoding="utf-8")
     assert table.startswith(dl.evaluate(TELEA, data=clips, **SMALL).csv())  # masks made in another process
@@ -133,12 +136,91 @@ def test_an_output_folder_loses_nothing_unasked(clips, tmp_path):
 
     dl.evaluate({"slow": adds_a_note}, tmp_path / "out", data=clips, overwrite=True, **SMALL)
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["clips.csv", "note.txt", "report.html"]
-    with pytest.raises(InputError, match="holds =sunset"):
-        dl.evaluate(TELEA, clips, data=clips, overwrite=True, **SMALL)
+
+
+def test_an_export_replaces_its_own_earlier_one_whole_and_nothing_else(clips, tmp_path):
+    export_test_set(tmp_path / "first", data=clips, **SMALL)
+    shutil.copytree(tmp_path / "first", folder := tmp_path / "set", copy_function=shutil.copyfile)
+    with pytest.raises(InputError, match="--overwrite"):
+        export_test_set(folder, clips=1, frames=2, width=64)
+    export_test_set(folder, clips=1, frames=2, width=64, overwrite=True)
+    assert {path.parent.name for path in folder.rglob("*.png")} == {"scene-000"}
+    (folder / "truth" / "scene-000" / "mine.png").write_text("mine")
+    for output, message in ((folder, r"mine\.png"), (clips, "is the input")):
+        with pytest.raises(InputError, match=message):
+            export_test_set(output, data=clips, overwrite=True, **SMALL)
+
+
+def test_an_interrupted_evaluation_says_what_it_kept_and_goes_on_from_there(clips, tmp_path, monkeypatch):
+    fill_clip, filled = methods.fill_clip, []
+
+    def interrupted_once(frames, holes, method):
+        filled.append(len(frames))
+        if len(filled) == 3:
+            raise KeyboardInterrupt
+        return fill_clip(frames, holes, method)
+
+    unbroken = dl.evaluate(TELEA, tmp_path / "unbroken", data=clips, **SMALL)
+    monkeypatch.setattr(methods, "fill_clip", interrupted_once)
+    with pytest.raises(KeyboardInterrupt) as stop:
+        dl.evaluate(TELEA, tmp_path / "out", data=clips, **SMALL)
+    assert "2 of 3 clips" in stop.value.__notes__[0] and "are kept" in stop.value.__notes__[0]
+    assert not (tmp_path / "out").exists()
+    assert dl.evaluate(TELEA, tmp_path / "out", data=clips, **SMALL).csv() == unbroken.csv()
+    assert len(filled) == 4
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["clips", "out", "unbroken"]
+
+    filled.clear()
+    with pytest.raises(KeyboardInterrupt):
+        dl.evaluate(TELEA, tmp_path / "other", data=clips, **SMALL)
+    dl.evaluate(TELEA, tmp_path / "other", data=clips, seed=1, **SMALL)
+    assert len(filled) == 6  # other masks, so nothing that was kept applies
+
+
+def test_one_clip_gives_a_figure_and_no_verdict(clips):
+    found = dl.evaluate({"black": untouched} | TELEA, data=clips, clips=1, frames=1, width=96)
+    assert re.fullmatch(r"\+\d+\.\d\d, one clip, so no interval", found.compared("telea", "hole_psnr"))
+    assert found.compared("telea", "flicker") == "–"  # one frame cannot flicker
+
+
+def test_a_band_of_latitude_with_few_hidden_pixels_has_no_score():
+    truth, holes = np.full((8, 90, 180, 3), 100, np.uint8), np.zeros((8, 90, 180), bool)
+    holes[:, 40:50, :60] = holes[0, 2, :38] = True
+    filled = truth.copy()
+    filled[:, 40:50] += 10
+    bands = Evaluation("", {"a": {"clip": score_clip(filled, truth, holes)}}).by_latitude("a")
+    known = {round(latitude): score for latitude, score in bands.items() if not np.isnan(score)}
+    assert known == {0: pytest.approx(20 * np.log10(25.5), abs=1e-3)}
+
+
+def test_a_legend_shows_where_long_names_differ():
+    paths = [f"/home/ada/experiments/2027/odafp-study/{arm}/seed-0/model.safetensors" for arm in ("full", "no-depth")]
+    plain, full, flat = short_labels(["telea", *paths])
+    assert plain == "telea" and "/full/" in full and "/no-depth/" in flat and len(flat) <= 32
+    assert len(set(short_labels(["a" * 80 + "1", "a" * 80 + "2", "b" * 80]))) == 3
+
+
+def test_a_clip_has_the_same_masks_however_the_path_to_it_is_spelt(tmp_path):
+    (tmp_path / "ODV360/testing/HR").mkdir(parents=True)
+    save_frames(pan(2), tmp_path / "ODV360/testing/HR/0000")
+    roots = ("ODV360", "ODV360/testing", "ODV360/testing/HR", "ODV360/testing/HR/0000", "ODV360/testing/HR/0000/..")
+    first, *others = (find_cases(Protocol(data=tmp_path / root, **SMALL))[0][0].load()[1] for root in roots)
+    assert all(np.array_equal(first, other) for other in others)
+
+
+def test_a_network_is_not_scored_on_the_clips_that_it_trained_on(tmp_path):
+    (tmp_path / "clips").mkdir()
+    for name in "abc":
+        save_frames(pan(4, 64), tmp_path / "clips" / name)
+    data = {"clips": tmp_path / "clips", "examples": 2, "validation_examples": 1, "frames": 4, "width": 64}
+    dl.train(tmp_path / "run", "tiny", steps=1, data=data)
+    found = dl.evaluate(TELEA | {"mine": {"checkpoint": tmp_path / "run"}}, data=tmp_path / "clips", **SMALL)
+    assert list(found.scores["mine"]) == list(found.scores["telea"]) == ["a"]
+    assert "not trained on" in found.description
 
 
 @pytest.mark.parametrize(
-    ("methods", "options", "message"),
+    ("named", "options", "message"),
     [
         ({"a": {"metod": "telea"}}, {}, "did you mean 'method'"),
         ({"a": {"grow": 2}}, {}, "takes no grow"),
@@ -149,6 +231,6 @@ def test_an_output_folder_loses_nothing_unasked(clips, tmp_path):
         (TELEA, {"clips": 1, "dino": True}, "at least two clips"),
     ],
 )
-def test_a_bad_request_is_named(methods, options, message):
+def test_a_bad_request_is_named(named, options, message):
     with pytest.raises(InputError, match=message):
-        dl.evaluate(methods, **options)
+        dl.evaluate(named, **options)

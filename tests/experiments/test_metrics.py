@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import pan
+from helpers import pan, shaken
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import linalg, stats
@@ -13,7 +13,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from daovi_lab import InputError, media, sphere
 from daovi_lab.experiments import Interval, frame_scores, frechet_distance, score_clip
-from daovi_lab.experiments.frechet import I3d, _pad_same, load_dino
+from daovi_lab.experiments.frechet import DINO, I3d, _pad_same, load_dino
 
 
 def spoilt(frame, seed, amount):
@@ -120,6 +120,21 @@ def test_i3d_gives_1024_features_that_see_the_order_of_frames(tmp_path):
     assert not torch.allclose(describe(clip), describe(clip.flip(0)), rtol=1e-3)
 
 
+def test_i3d_normalises_each_clip_by_itself_as_the_published_scripts_do(tmp_path):
+    weights, clip = i3d_weights(), media.to_tensor(pan(9, 70))
+    name, norm = "Conv3d_2b_1x1", torch.nn.BatchNorm3d(64, eps=1e-3)  # in training mode, as they leave it
+    for part, tensor in shaken(norm).state_dict().items():
+        weights[f"{name}.bn.{part}"] = tensor + 5 if part.startswith("running") else tensor
+    torch.save(weights, tmp_path / "i3d.pt")
+    i3d, features = I3d(tmp_path / "i3d.pt"), torch.rand(1, 64, 3, 5, 6)
+    expected = norm(torch.nn.functional.conv3d(features, weights[f"{name}.conv3d.weight"])).relu()
+    torch.testing.assert_close(i3d._unit(features, name), expected)
+    # The first normalisation undoes a change of exposure, which running statistics would pass on.
+    assert (i3d(0.8 * clip) - i3d(clip)).norm() < 0.02 * i3d(clip).norm()
+    with pytest.raises(InputError, match="more than 8 frames"):
+        i3d(torch.rand(8, 3, 16, 32))
+
+
 def test_i3d_pads_as_tensorflow_does():
     padded = _pad_same(torch.ones(1, 1, 8, 9, 5), (7, 7, 2), (2, 2, 2))[0, 0]
     spans = [
@@ -138,10 +153,12 @@ def test_a_file_that_is_not_i3d_is_refused(tmp_path, content):
 
 
 def test_the_dino_distance_grows_with_the_damage():
+    pytest.importorskip("transformers")
     try:
-        describe = load_dino()
-    except InputError as error:
-        pytest.skip(str(error))
+        pytest.importorskip("huggingface_hub").hf_hub_download(DINO, "model.safetensors")
+    except OSError as error:  # with the file at hand, any failure to load it is ours
+        pytest.skip(f"{DINO} cannot be downloaded: {error}")
+    describe = load_dino()
     clips = [pan(1, 304, name=name) for name in ("forest", "sunset")]
     true, slight, heavy = (
         torch.stack([describe(media.to_tensor(spoilt(clip, 0, amount))) for clip in clips]) for amount in (0, 5, 60)

@@ -63,6 +63,21 @@ def test_pairing_finds_a_small_effect_and_does_not_take_a_lucky_seed_for_one():
     assert results.difference("full", "ws_psnr", reference="small").verdict == "lower"
 
 
+def test_one_clip_gives_no_verdict_whatever_the_seeds_and_an_arm_without_effect_is_called_so():
+    base = HARD + np.array([[0.0], [1.0], [-1.0]])
+    one_clip = results_of({"full": base[:, :1], "better": base[:, :1] + [[3.5], [3.6], [3.7]]})
+    assert one_clip.compared("better", "ws_psnr") == "+3.60, one clip, so no interval"
+    assert results_of({"full": base, "same": base}).compared("same", "ws_psnr") == "+0.00 ± 0.00, identical"
+
+
+@pytest.mark.parametrize(("seeds", "words"), [(1, "+1, one seed, so no interval"), (3, "+1 ± 0")])
+def test_a_figure_of_whole_runs_has_an_interval_over_the_seeds(seeds, words):
+    results = results_of({"a": np.ones((seeds, 1)), "b": np.ones((seeds, 1))})
+    for run in results.runs:
+        run.figures = {"set": {"": {"VFID": run.seed + (run.arm == "b")}}}
+    assert results.compared("b", "VFID") == words
+
+
 def test_failed_runs_and_arms_apart_pair_with_what_there_is():
     base, failed = HARD + np.array([[0.0], [1.0], [2.0]]), np.full(4, math.nan)
     arms = {"full": base, "gap": [base[0] + 1, failed, base[2] + 1], "lost": [failed] * 3, "fixed": [HARD + 5]}

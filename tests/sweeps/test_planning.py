@@ -11,7 +11,7 @@ from daovi_lab import InputError, sweeps
 from daovi_lab._support.shipped import NOTEBOOKS, SWEEPS
 from daovi_lab.experiments import Experiment
 from daovi_lab.experiments.cases import find_cases
-from daovi_lab.experiments.experiment import stamped
+from daovi_lab.experiments.methods import stamped
 from daovi_lab.sweeps.notebook import Notebook
 from daovi_lab.sweeps.plan import plan
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,30 +15,63 @@ from .._support.errors import InputError
 from .._support.settings import Settings
 from ..media import Frame, Hole
 from ..media.files import VIDEO_SUFFIXES
+from ..nets.checkpoints import checkpoint_file
 from ..removal.method import Method
 from ..removal.pipeline import fill_clip
 from ..show.pictures import as_frame
+from ..training.clips import stamp
 
-MARGIN, CHANGED, MAX_CHANGED = 10.0, 16, 0.01  # degrees, levels, and a share of the pixels
+# Another tool's output was made from other masks if more than `MAX_CHANGED` of the pixels that lie over
+# `MARGIN` degrees from a hole differ from the input by more than `CHANGED` levels.
+MARGIN, CHANGED, MAX_CHANGED = 10.0, 16, 0.01
 
 Filler = Callable[[Frame, Hole], Frame]  # frames (T, H, W, 3) with black holes (T, H, W), to filled frames
-Entrant = Mapping[str, Any] | Method | Filler | os.PathLike[str]  # settings, or those loaded; a function; outputs
+AnyMethod = Mapping[str, Any] | Method | Filler | os.PathLike[str]  # settings, or those loaded; a function; outputs
 Fill = Callable[[str, Frame, Hole], Frame]  # a `Filler` that is also told the clip's name
 
 
-def prepare(entrant: Entrant, clips: Sequence[str]) -> Fill:
-    """Check what can be checked before any clip is filled."""
-    if isinstance(entrant, Mapping):
-        if unsuited := {"nadir", "grow", "bridge", "adapt", "projection", "plate", "logo"} & entrant.keys():
+@dataclass(frozen=True)
+class Prepared:
+    """A method that is ready to fill clips."""
+
+    fill: Fill
+    identity: object = None  # changes whenever its results might. None if there is no telling, as with a function.
+
+
+def prepare(method: AnyMethod, clips: Sequence[str], device: str) -> Prepared:
+    """Load a method, and check what can be checked before any of the `clips` is filled."""
+    if isinstance(method, Mapping):
+        if unsuited := {"nadir", "grow", "bridge", "adapt", "projection", "plate", "logo"} & method.keys():
             raise InputError(f"an evaluation takes no {min(unsuited)}")
-        return _ours(Method.load(Settings.checked(**{"fill": "smooth", **entrant})))
-    if isinstance(entrant, Method):
-        return _ours(entrant)
-    if isinstance(entrant, os.PathLike):
-        return _from_files(Path(entrant).expanduser(), clips)
-    if not callable(entrant):
-        raise InputError(f"a method should be a dict of settings, a function or a Path, not {entrant!r}")
-    return lambda _, frames, holes: np.asarray(entrant(frames, holes))
+        settings = Settings.checked(**{"fill": "smooth", "device": device, **method})
+        fill = _ours(Method.load(settings))
+        return Prepared(fill, stamped(settings.model_dump(exclude_unset=True)))
+    if isinstance(method, Method):
+        return Prepared(_ours(method))
+    if isinstance(method, os.PathLike):
+        return Prepared(_from_files(Path(method).expanduser(), clips))
+    if not callable(method):
+        raise InputError(f"a method should be a dict of settings, a function or a Path, not {method!r}")
+    return Prepared(lambda _, frames, holes: np.asarray(method(frames, holes)))
+
+
+def checkpoint_of(method: AnyMethod) -> Path | None:
+    """The checkpoint that a method's settings name."""
+    checkpoint = method.get("checkpoint") if isinstance(method, Mapping) else None
+    return Path(checkpoint) if isinstance(checkpoint, str | os.PathLike) else None
+
+
+def stamped(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings, with each path replaced by a stamp that changes when its files do, but not when they move."""
+
+    def known(name: str, value: Any) -> Any:
+        named_file = name in ("flow", "data.flow") and checkpoint_file(Path(value)).is_file()
+        if not (named_file or isinstance(value, Path)) or str(value) == "shipped":
+            return value
+        path = Path(value).expanduser()
+        return stamp(checkpoint_file(path) if checkpoint_file(path).is_file() else path)
+
+    return {name: known(name, value) for name, value in settings.items()}
 
 
 def _ours(method: Method) -> Fill:
