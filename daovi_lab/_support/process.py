@@ -1,4 +1,7 @@
-"""Keep a process quick and small while it works on large frames."""
+"""Keep the command's own process quick and small while it works on large frames.
+
+All of this changes the whole process, so none of it happens in a user's program or in a notebook's kernel.
+"""
 
 import atexit
 import ctypes
@@ -13,9 +16,13 @@ _NO_SPINNING = {"OMP_WAIT_POLICY": "passive"} | {
     f"OPENCV_THREAD_POOL_ACTIVE_WAIT_{who}": "0" for who in ("MAIN", "WORKER")
 }
 
+_process_is_ours = False
+
 
 def tune_for_video() -> None:
     """For a process that is ours alone, before torch is imported. It saves a tenth of a 4K job's time."""
+    global _process_is_ours
+    _process_is_ours = True
     for variable, setting in _NO_SPINNING.items():
         os.environ.setdefault(variable, setting)
     # Python would otherwise look through torch's objects for garbage while importing it, and again on leaving.
@@ -28,6 +35,6 @@ def tune_for_video() -> None:
 
 
 def give_back_memory() -> None:
-    """Return the gaps in the heap to the system. Over a long clip they would add up."""
-    if _GLIBC:
+    """After `tune_for_video`, return the gaps in the heap to the system. Over a long clip they would add up."""
+    if _GLIBC and _process_is_ours:
         _GLIBC.malloc_trim(0)

@@ -1,89 +1,111 @@
-"""Spread independent jobs over the cores."""
+"""Run independent jobs on several cores, in the background, or ahead of their reader.
+
+A job keeps its caller's gradient mode, and the caller keeps its own number of torch threads. For a debugger or
+a profiler, set OMP_NUM_THREADS=1 or call `torch.set_num_threads(1)`: `parallel_map` then starts no thread.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
 from threading import Event, Thread
-from typing import TypeVar, cast
+from typing import ParamSpec, TypeVar, cast
 
+import cv2
 import torch
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
+Arguments = ParamSpec("Arguments")
 MAX_WORKERS = 8  # beyond this the interpreter lock is the limit, and each worker costs memory
 
-_unwanted: ContextVar[Event | None] = ContextVar("unwanted", default=None)
+_cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
+
+
+def available_cores() -> int:
+    """torch's number of threads, or fewer if a scheduler or a container allows fewer cores.
+
+    OpenCV's count respects both the process's affinity and its cgroup's quota.
+    """
+    return min(torch.get_num_threads(), cv2.getNumberOfCPUs())
 
 
 def parallel_map(job: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
-    """`[job(item) for item in items]` without gradients, one core to a job.
+    """`[job(item) for item in items]`, with one core to a job.
 
     The tensors of one frame are too small for torch to share an operation between cores with profit.
     """
-    cores, setup = torch.get_num_threads(), partial(_start_thread, 1, _unwanted.get())
-
-    @torch.inference_mode(torch.is_inference_mode_enabled())
-    @torch.no_grad()
-    def if_wanted(item: Item) -> Answer:
-        _stop_if_unwanted()
-        return job(item)
-
+    threads = torch.get_num_threads()
+    if threads == 1:
+        return [job(item) for item in while_wanted(items)]
+    workers = min(available_cores(), MAX_WORKERS)
     try:
-        with ThreadPoolExecutor(min(cores, MAX_WORKERS), initializer=setup) as pool:
-            return list(pool.map(if_wanted, items))
+        with ThreadPoolExecutor(workers, initializer=_start_thread, initargs=(1, _cancelled.get())) as pool:
+            return list(pool.map(_as_caller(job), items))
     finally:
-        torch.set_num_threads(cores)
+        torch.set_num_threads(threads)  # threads that start later inherit the count that was set last
 
 
 def in_background(job: Callable[[], object]) -> Event:
-    """Start a job in a thread. Setting the event ends it at its next step in `parallel_map` or `while_wanted`."""
-    cores, unwanted = torch.get_num_threads(), Event()
+    """Start a job in a thread. Setting the event cancels it at its next step in `parallel_map` or `while_wanted`."""
+    threads, cancelled, job = torch.get_num_threads(), Event(), _as_caller(job)
 
     def run() -> None:
-        _start_thread(cores, unwanted)
+        _start_thread(threads, cancelled)
         with suppress(CancelledError):
             job()
 
     Thread(target=run, daemon=True).start()
-    return unwanted
+    return cancelled
 
 
 @contextmanager
 def ahead(items: Iterable[Item], count: int) -> Iterator[Iterator[Item]]:
-    """The items, made in another thread and up to `count` early, so that both sides of a stream have work."""
-    cores, unwanted, stream, end = torch.get_num_threads(), Event(), iter(items), object()
+    """Prefetch: the items, made in another thread and up to `count` early, so that both sides of a stream have work."""
+    cancelled, stream, end = Event(), iter(items), object()
+    pool = ThreadPoolExecutor(1, initializer=_start_thread, initargs=(torch.get_num_threads(), cancelled))
+    fetch = _as_caller(lambda: next(stream, end))
 
-    def fetched(pool: ThreadPoolExecutor) -> Iterator[Item]:
-        coming = deque(pool.submit(next, stream, end) for _ in range(count))
+    def fetched() -> Iterator[Item]:
+        coming = deque(pool.submit(fetch) for _ in range(count))
         while (item := coming.popleft().result()) is not end:
-            coming.append(pool.submit(next, stream, end))
+            coming.append(pool.submit(fetch))
             yield cast(Item, item)
 
-    pool = ThreadPoolExecutor(1, initializer=partial(_start_thread, cores, unwanted))
     try:
-        yield fetched(pool)
+        yield fetched()
     finally:
-        unwanted.set()
+        cancelled.set()
         pool.shutdown(cancel_futures=True)
 
 
 def while_wanted(items: Iterable[Item]) -> Iterator[Item]:
-    """The items of a long loop, between which a job in the background can be ended."""
+    """The items of a long loop, between which a job in the background can be cancelled."""
     for item in items:
-        _stop_if_unwanted()
+        _stop_if_cancelled()
         yield item
 
 
-def _stop_if_unwanted() -> None:
-    if (unwanted := _unwanted.get()) and unwanted.is_set():
+def _stop_if_cancelled() -> None:
+    cancelled = _cancelled.get()
+    if cancelled and cancelled.is_set():
         raise CancelledError
 
 
-def _start_thread(cores: int, unwanted: Event | None) -> None:
-    _unwanted.set(unwanted)
+def _start_thread(threads: int, cancelled: Event | None) -> None:
+    _cancelled.set(cancelled)
     torch.get_num_threads()  # a thread's first call resets its count, so that must come first
-    torch.set_num_threads(cores)
-    torch.set_grad_enabled(False)
+    torch.set_num_threads(threads)
+
+
+def _as_caller(job: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+    """The job, to be run in another thread in the gradient mode that this thread has now."""
+    inference, gradients = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+
+    def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Answer:
+        _stop_if_cancelled()
+        with torch.inference_mode(inference), torch.set_grad_enabled(gradients):
+            return job(*arguments, **keywords)
+
+    return run
