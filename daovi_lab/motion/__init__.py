@@ -1,30 +1,51 @@
-"""Flow on the sphere: measured from the visible pixels, completed inside the holes."""
+"""Flow on the sphere: estimated from the visible pixels, and completed inside the holes. Start with `fields`."""
 
-from . import evidence
-from .complete import complete, estimate_motion
-from .consistency import euclidean_consistent, geodesic_error, round_trip
-from .depth import complete_depth, depth_from_motion, depth_guesses, to_nearness
+from . import lucas_kanade
+from .completion import complete, estimate_motion
+from .depth import CoarseFlow, EgoMotion, depth_from_motion, fit_ego_motion, to_nearness
 from .depth_sources import DepthModel, DepthSource, find_depth, measure_depth
-from .estimators import ESTIMATORS, FlowEstimator, brightness, dis, find_estimator
-from .evidence import LEVEL
-from .fields import Motion, destinations, flow_to, from_pixels, then_turn, to_pixels, warp
-from .guesses import flow_guesses, log_scale, refine_motion
-from .measure import Measured, measure
-from .survey import Survey, Travel, fit_travel
+from .estimators import ESTIMATORS, FlowEstimator, dis, find_estimator
+from .fields import (
+    Motion,
+    destinations,
+    euclidean_consistent,
+    flow_to,
+    from_pixels,
+    geodesic_error,
+    round_trip,
+    then_turn,
+    to_pixels,
+    warp,
+)
+from .guesses import DEGREES, complete_depth, depth_candidates, flow_candidates, log_scale, refine_motion
+from .lucas_kanade import LEVEL, brightness
+from .pair_flow import PairFlow, cross_correlation, measure
+
+# Earlier names, until their last users have changed.
+evidence = lucas_kanade
+Measured = PairFlow
+Survey = CoarseFlow
+flow_guesses = flow_candidates
+depth_guesses = depth_candidates
 
 __all__ = [
+    "DEGREES",
     "ESTIMATORS",
     "LEVEL",
+    "CoarseFlow",
     "DepthModel",
     "DepthSource",
+    "EgoMotion",
     "FlowEstimator",
     "Measured",
     "Motion",
+    "PairFlow",
     "Survey",
-    "Travel",
     "brightness",
     "complete",
     "complete_depth",
+    "cross_correlation",
+    "depth_candidates",
     "depth_from_motion",
     "depth_guesses",
     "destinations",
@@ -34,12 +55,14 @@ __all__ = [
     "evidence",
     "find_depth",
     "find_estimator",
-    "fit_travel",
+    "fit_ego_motion",
+    "flow_candidates",
     "flow_guesses",
     "flow_to",
     "from_pixels",
     "geodesic_error",
     "log_scale",
+    "lucas_kanade",
     "measure",
     "measure_depth",
     "refine_motion",

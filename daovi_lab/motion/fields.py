@@ -1,4 +1,4 @@
-"""Flow as vectors on the sphere, and warping by it.
+"""Flow as vectors on the sphere, warping by it, and the forward-backward check of its consistency.
 
 A flow is (..., 3, H, W): for each pixel, the direction it moves to minus its own direction. Unlike
 flow in pixels, this is smooth across the seam and over the poles, so it can be resized, averaged and
@@ -29,7 +29,7 @@ class Motion:
 
 
 def destinations(flow: Tensor) -> Tensor:
-    """Where a flow (..., 3, H, W) takes every pixel, (..., H, W, 3)."""
+    """Where a flow F (..., 3, H, W) takes every pixel p: p + F(p), as (..., H, W, 3)."""
     return sphere.pixel_directions(size_of(flow), flow.device) + flow.movedim(-3, -1)
 
 
@@ -44,20 +44,58 @@ def then_turn(flow: Tensor, rotation: Tensor) -> Tensor:
     return flow_to(sphere.turn(destinations(flow), rotation))
 
 
-def warp(image: Tensor, flow: Tensor, mode: Interpolation = "bilinear") -> Tensor:
-    """Fetch for every pixel what (..., C, H', W') holds where the flow (..., 3, H, W) takes it: 𝒲 of Eq. 1."""
-    return sphere.sample(image, destinations(flow), mode)
-
-
 def to_pixels(flow: Tensor) -> Tensor:
     """A flow (..., 3, H, W) in pixels, (..., 2, H, W), going the short way round the seam."""
-    size = size_of(flow)
+    size, width = size_of(flow), flow.shape[-1]
     step = sphere.direction_to_pixel(destinations(flow), size) - sphere.pixel_grid(size, flow.device)
     across, down = step.unbind(-1)
-    return torch.stack([(across + size[1] / 2) % size[1] - size[1] / 2, down], -3)
+    across = (across + width / 2) % width - width / 2
+    return torch.stack([across, down], -3)
 
 
 def from_pixels(flow: Tensor) -> Tensor:
     """A flow in pixels (..., 2, H, W) as vectors on the sphere, (..., 3, H, W)."""
     size = size_of(flow)
-    return flow_to(sphere.pixel_to_direction(sphere.pixel_grid(size, flow.device) + flow.movedim(-3, -1), size))
+    ends = sphere.pixel_grid(size, flow.device) + flow.movedim(-3, -1)
+    return flow_to(sphere.pixel_to_direction(ends, size))
+
+
+def warp(image: Tensor, flow: Tensor, mode: Interpolation = "bilinear") -> Tensor:
+    """Backward warping of a picture X (..., C, H', W') by a flow F (..., 3, H, W): 𝒲 of Eq. 1.
+
+        𝒲(X, F)(p) = X(p + F(p))
+
+    If F leads from frame t to frame t + 1 and X is frame t + 1, the result (..., C, H, W) looks like frame t.
+    """
+    return sphere.sample(image, destinations(flow), mode)
+
+
+def round_trip(forward: Tensor, backward: Tensor) -> Tensor:
+    """Where each pixel ends after a flow (..., 3, H, W) and then the flow back, as (..., H, W, 3): Eq. 3.
+
+    p′ = p + forward(p) + backward(p + forward(p))
+    """
+    return destinations(forward + warp(backward, forward))
+
+
+def geodesic_error(forward: Tensor, backward: Tensor) -> Tensor:
+    """The forward-backward error on the sphere, in degrees (..., H, W): E(p, p′) of Eq. 4, with p′ the `round_trip`.
+
+    Eq. 7 calls the flow at p consistent if E(p, p′) < ε.
+    """
+    starts = sphere.pixel_directions(size_of(forward), forward.device)
+    return sphere.geodesic_distance(starts, round_trip(forward, backward)).rad2deg()
+
+
+def euclidean_consistent(forward: Tensor, backward: Tensor) -> Tensor:
+    """ProPainter's forward-backward check (..., H, W), which the paper replaces with `geodesic_error` < ε.
+
+        |f + b|² < 0.01 (|f|² + |b|²) + 0.5
+
+    f is forward(p) and b is backward(p + f), both in pixels.
+    """
+    f = to_pixels(forward)
+    b = sphere.sample(to_pixels(backward), destinations(forward), pixel_flow=True)
+    error_squared = (f + b).square().sum(-3)
+    lengths_squared = (f.square() + b.square()).sum(-3)
+    return error_squared < 0.01 * lengths_squared + 0.5

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import sphere
-from ..motion import LEVEL, brightness, evidence
+from ..motion import LEVEL, brightness, lucas_kanade
 from ..sphere import size_of
 
 BRIDGES = 16  # through every pixel, at even angles
@@ -86,7 +86,9 @@ def _distance_to_bank(known: Tensor, start: Tensor, heading: Tensor) -> Tensor:
 
 def _structure(grey: Tensor, known: Tensor) -> Tensor:
     """The structure tensor (6, H, W) of the known pixels, laid out as in `evidence`."""
-    east, south = sphere.slopes(sphere.soften(grey, 2, where=known))
+    east, south = sphere.gradients(sphere.soften(grey, 2, where=known))
     clear = sphere.soften(known.float()) > 0.999
-    tensor = evidence.gather(east, south, torch.zeros_like(grey), torch.ones_like(grey), size_of(grey))[:6]
+    tensor = lucas_kanade.normal_equations(east, south, torch.zeros_like(grey), torch.ones_like(grey), size_of(grey))[
+        :6
+    ]
     return sphere.soften(tensor, 2, where=clear)

@@ -71,7 +71,8 @@ def stand_still(shot: Shot, t: int, pixels: Tensor, hidden: Tensor, reach: int) 
     def side(step: int) -> Sources:
         away = hidden[int(step > 0)].flatten().index_select(0, pixels).long()
         away *= step * (away <= reach)
-        colours = shot.frames.take((3 * (t + away) + planes) * shot.holes[0].numel() + pixels)
+        places = (3 * (t + away) + planes) * shot.holes[0].numel() + pixels
+        colours = shot.frames.flatten().index_select(0, places.flatten()).view_as(places)
         return Sources(pixels, away, torch.zeros_like(colours[0]), directions, colours)
 
     return side(-1), side(1)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .. import sphere
 from .._support.threads import parallel_map
-from ..motion import LEVEL, Motion, brightness, evidence
+from ..motion import LEVEL, Motion, brightness, lucas_kanade
 from ..sphere import size_of
 from .shot import Shot, Sources
 
@@ -27,8 +27,8 @@ def correct_drift(shot: Shot, traced: Sequence[tuple[Sources, Sources]]) -> Moti
     size = size_of(shot.motion.forward)
 
     def shortfall(t: int) -> Tensor:
-        found = sphere.spread(_disagreement(shot.frames[t], shot.holes[t], *traced[t]), core=2)
-        delta = evidence.solve(evidence.with_prior(found, DAMPING))
+        found = sphere.shepard_filter(_disagreement(shot.frames[t], shot.holes[t], *traced[t]), core=2)
+        delta = lucas_kanade.solve(lucas_kanade.with_prior(found, DAMPING))
         return sphere.resize(delta, size) * sphere.resize(shot.holes[t], size)
 
     delta = torch.stack(parallel_map(shortfall, range(len(traced))))
@@ -51,8 +51,8 @@ def _disagreement(frame: Tensor, hole: Tensor, past: Sources, future: Sources) -
     pair = sphere.soften(pair.view(2, *size))
     span = torch.zeros_like(own).index_put_((pixels,), span.float()).view(size)
 
-    east, south = sphere.slopes(pair.mean(0))
+    east, south = sphere.gradients(pair.mean(0))
     change = pair[0] - pair[1]
     weight = span.clamp_max(LONGEST_LEVER) ** 2 / ((east**2 + south**2) / 4 + change**2 + NOISE**2)
     change_a_frame = change * (math.pi / size[0]) / span.clamp_min(1)
-    return evidence.gather(east, south, change_a_frame, weight, sphere.coarse_size(size))
+    return lucas_kanade.normal_equations(east, south, change_a_frame, weight, sphere.coarse_size(size))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._support.threads import while_wanted
 from ..media import Frame, Hole, Picture, Pixels
-from ..motion import Measured
+from ..motion import PairFlow
 from ..sphere import Size, size_of
 from .sizes import Band, Outline, painted_over, rows_round, shrunk, smoothed
 
@@ -31,7 +31,7 @@ class Slot:
     stored: Callable[[], Frame] | None = None  # gives the `rows`, until `band` is made
     small: tuple[Tensor, Tensor] | None = None  # the frame and its hole at the working size
     depth: Tensor | None = None  # its measurement, if that does not come from motion
-    link: tuple[Measured, Measured] | None = None  # the motion to the next frame and back
+    link: tuple[PairFlow, PairFlow] | None = None  # the motion to the next frame and back
 
     _band: Band | None = None
     _making: Lock = field(default_factory=Lock)
@@ -67,7 +67,7 @@ class Slot:
         return self.small
 
     def continues(self) -> bool:
-        return self.link is not None and min(step.likeness for step in self.link) > CUT_LIKENESS
+        return self.link is not None and min(step.correlation for step in self.link) > CUT_LIKENESS
 
 
 def outlined(frames: Frames, small: Callable[[Size], Size]) -> Iterator[tuple[Picture, Outline]]:

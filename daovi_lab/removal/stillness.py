@@ -33,7 +33,7 @@ def mismatch(first: Tensor, second: Tensor, weight: Tensor) -> float:
 def nearness(region: Tensor) -> Tensor:
     """A weight (H, W) that falls with the square of the distance from a region (H, W)."""
     size = size_of(region)
-    near = sphere.resize(sphere.spread(sphere.resize(region, sphere.coarse_size(size))), size)
+    near = sphere.resize(sphere.shepard_filter(sphere.resize(region, sphere.coarse_size(size))), size)
     return near.clamp_min(0) * sphere.area_weights(size[0], region.device)
 
 

@@ -1,9 +1,10 @@
 """Geometry on the sphere: batched, differentiable, on any torch device. `coordinates` states the conventions."""
 
-from .cameras import Camera, Equirectangular, Pinhole, Wide, rays
+from .cameras import Camera, DoubleSphere, Equirectangular, KannalaBrandt, Lens, OCam, Pinhole, Wide, off_axis, rays
 from .coordinates import (
     Size,
     area_weights,
+    constant,
     cross,
     direction_to_lonlat,
     direction_to_pixel,
@@ -22,14 +23,27 @@ from .coordinates import (
     vectors,
     wrap_pixel,
 )
-from .filters import coarse_size, fill_smoothly, interpolate, slopes, soften, spread, tangents
-from .fisheyes import DoubleSphere, KannalaBrandt, Lens, OCam, off_axis
-from .quality import psnr, ws_psnr
-from .regions import cap, grow
-from .rotation import fit_rotation, look, rotate, rotation_matrix, turn
+from .filters import coarse_size, fill_smoothly, gradients, interpolate, shepard_filter, soften, tangents
+from .regions import cap, grow, psnr, ws_psnr
 from .sampling import Interpolation, pad, resize, sample, sample_lonlat
 from .sweep import Sweep, Window
-from .views import CUBE_FACES, from_cube, from_perspective, stored_view, to_cube, to_perspective
+from .views import (
+    CUBE_FACES,
+    fit_rotation,
+    from_cube,
+    from_perspective,
+    look,
+    rotate,
+    rotation_matrix,
+    stored_view,
+    to_cube,
+    to_perspective,
+    turn,
+)
+
+# Earlier names, until their last users have changed.
+spread = shepard_filter
+slopes = gradients
 
 __all__ = [
     "CUBE_FACES",
@@ -48,6 +62,7 @@ __all__ = [
     "area_weights",
     "cap",
     "coarse_size",
+    "constant",
     "cross",
     "direction_to_lonlat",
     "direction_to_pixel",
@@ -57,6 +72,7 @@ __all__ = [
     "from_cube",
     "from_perspective",
     "geodesic_distance",
+    "gradients",
     "grow",
     "interpolate",
     "length",
@@ -78,6 +94,7 @@ __all__ = [
     "row_latitudes",
     "sample",
     "sample_lonlat",
+    "shepard_filter",
     "size_of",
     "slopes",
     "soften",

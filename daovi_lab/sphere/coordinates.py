@@ -1,6 +1,6 @@
 """Pixels, angles and directions. The package's one convention is stated here.
 
-- A panorama is (..., C, H, W) and covers the whole sphere, whatever its aspect ratio.
+- A panorama is (..., C, H, W) in the equirectangular projection (ERP). It covers the whole sphere, whatever its shape.
 - A pixel position is (x, y), and whole numbers are pixel centres: the image spans -0.5 to W - 0.5.
 - Longitude is 0 at the middle column and grows to the right. Latitude is positive up.
 - A direction is a unit vector (..., 3) with x right, y down and z forward, as in OpenCV.
@@ -9,8 +9,9 @@
 """
 
 import math
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, cast
 
 import torch
 from numpy.typing import NDArray
@@ -18,6 +19,21 @@ from torch import Tensor
 
 Size = tuple[int, int]  # (height, width)
 Device = torch.device | str | None
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def constant(function: Function) -> Function:
+    """Decorate a private function that makes small tables, so that each is computed and sent to its device once.
+
+    No table is ever dropped, because a CUDA graph may hold its address. It is made outside inference mode, or
+    it could not take part in training later.
+    """
+    return cast(Function, cache(torch.inference_mode(False)(function)))
+
+
+def without_autocast(device: torch.device) -> torch.autocast:
+    """A context in which matrix products keep their precision. The meta device, for tests, has no autocast."""
+    return torch.autocast("cpu" if device.type == "meta" else device.type, enabled=False)
 
 
 def size_of(image: Tensor | NDArray[Any]) -> Size:
@@ -57,10 +73,15 @@ def normalise(vector: Tensor) -> Tensor:
 def pixel_to_lonlat(pixel: Tensor, size: Size) -> Tensor:
     """Pixel positions (..., 2) to longitude and latitude (..., 2): Eq. 5 and 6 of the paper.
 
-    Eq. 6 prints colatitude, but Eq. 4 needs latitude, so it is taken from a quarter turn here.
+        lon = 2π (x + ½) / W − π        lat = π/2 − π (y + ½) / H
+
+    Eq. 6 prints the colatitude π (y + ½) / H, but Eq. 4 needs the latitude.
     """
     x, y = pixel.unbind(-1)
-    return vectors((x + 0.5) * (math.tau / size[1]) - math.pi, math.pi / 2 - (y + 0.5) * (math.pi / size[0]))
+    height, width = size
+    lon = (x + 0.5) * (math.tau / width) - math.pi
+    lat = math.pi / 2 - (y + 0.5) * (math.pi / height)
+    return vectors(lon, lat)
 
 
 def lonlat_to_pixel(lonlat: Tensor, size: Size) -> Tensor:
@@ -71,7 +92,7 @@ def lonlat_to_pixel(lonlat: Tensor, size: Size) -> Tensor:
 
 
 def lonlat_to_direction(lonlat: Tensor) -> Tensor:
-    """Longitude and latitude (..., 2) to directions (..., 3)."""
+    """Longitude and latitude (..., 2) to directions (..., 3): (cos lat sin lon, −sin lat, cos lat cos lon)."""
     lon, lat = lonlat.unbind(-1)
     radius = lat.cos()
     return vectors(radius * lon.sin(), -lat.sin(), radius * lon.cos())
@@ -96,11 +117,16 @@ def direction_to_pixel(direction: Tensor, size: Size) -> Tensor:
 
 def wrap_pixel(pixel: Tensor, size: Size) -> Tensor:
     """Pixel positions (..., 2) that may lie past the seam or a pole, brought back onto the panorama."""
-    (x, y), (height, width) = pixel.unbind(-1), size
-    turns = ((y + 0.5) / height).floor()  # how many poles were crossed
-    crossed = turns - 2 * (turns / 2).floor()
-    x, y = x + crossed * (width / 2), y - turns * height
-    return vectors(x - width * ((x + 0.5) / width).floor(), y + crossed * (height - 1 - 2 * y))
+    x, y = pixel.unbind(-1)
+    height, width = size
+    poles_crossed = ((y + 0.5) / height).floor()
+    y = y - poles_crossed * height
+    # Crossing one pole reverses the rows, and leads half a turn away. Crossing a second one undoes that.
+    flips = poles_crossed - 2 * (poles_crossed / 2).floor()
+    x = x + flips * (width / 2)
+    y = y + flips * (height - 1 - 2 * y)
+    seams_crossed = ((x + 0.5) / width).floor()
+    return vectors(x - seams_crossed * width, y)
 
 
 def pixel_grid(size: Size, device: Device = None) -> Tensor:
@@ -109,11 +135,18 @@ def pixel_grid(size: Size, device: Device = None) -> Tensor:
     return vectors(columns, rows[:, None])
 
 
-@lru_cache(maxsize=8)
-@torch.inference_mode(False)  # or a first call in that mode would spoil later gradients
 def pixel_directions(size: Size, device: Device = None) -> Tensor:
-    """The direction of every pixel, (H, W, 3). The tensor is cached: do not write to it."""
-    return pixel_to_direction(pixel_grid(size, device), size)
+    """The direction of every pixel, (H, W, 3): `pixel_to_direction` of the whole `pixel_grid`."""
+    by_row, by_column = _direction_factors(size, device)
+    return (by_row * by_column).movedim(0, -1)
+
+
+@constant
+def _direction_factors(size: Size, device: Device) -> tuple[Tensor, Tensor]:
+    """Each part of a direction is a function of the row (3, H, 1) times a function of the column (3, 1, W)."""
+    lon, lat = pixel_to_lonlat(pixel_grid(size, device), size).unbind(-1)
+    lon, lat = lon[:1], lat[:, :1]
+    return torch.stack([lat.cos(), -lat.sin(), lat.cos()]), torch.stack([lon.sin(), torch.ones_like(lon), lon.cos()])
 
 
 def row_latitudes(height: int, device: Device = None) -> Tensor:
@@ -122,13 +155,18 @@ def row_latitudes(height: int, device: Device = None) -> Tensor:
 
 
 def area_weights(height: int, device: Device = None) -> Tensor:
-    """A pixel's area on the sphere over that of a pixel at the equator, (H, 1): Eq. 10 of the paper."""
+    """A pixel's area on the sphere over that of a pixel at the equator, (H, 1): Eq. 10 of the paper.
+
+    w(y) = cos(lat) = cos((y + ½ − H/2) π / H)
+    """
     return row_latitudes(height, device).cos()[:, None]
 
 
 def geodesic_distance(a: Tensor, b: Tensor) -> Tensor:
-    """The angle between vectors (..., 3), as (...): Eq. 4 of the paper.
+    """The angle in radians between vectors (..., 3), as (...): Eq. 4 of the paper.
 
-    The paper's arccos cannot resolve a few hundredths of a degree in float32; atan2 can.
+        E(a, b) = arccos(sin lat_a sin lat_b + cos lat_a cos lat_b cos(lon_a − lon_b)) = arccos(a · b)
+
+    It is computed as atan2(|a × b|, a · b), because in float32 arccos rounds angles below about 0.02° to zero.
     """
     return torch.atan2(length(cross(a, b)), dot(a, b))

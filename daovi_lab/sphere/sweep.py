@@ -57,7 +57,10 @@ class Window:
 
 
 class Sweep(NamedTuple):
-    """The look-up table of K cameras for D spheres of h × w cells. All may have a batch dimension in front."""
+    """A spherical sweep: the look-up table of K cameras for D spheres of h × w cells.
+
+    Called on the cameras' features, it gives a feature volume. All fields may have a batch dimension in front.
+    """
 
     grid: Tensor  # (K, D, h, w, 2): places in the views, from -1 to 1
     seen: Tensor  # (K, 1, D, h, w): 1 where the camera sees the cell, else 0
@@ -65,26 +68,28 @@ class Sweep(NamedTuple):
 
     @classmethod
     def of(cls, window: Window, positions: Tensor, nearness: Tensor, sights: Tensor, stride: int = 1) -> "Sweep":
-        """For cameras at `positions` (K, 3), and spheres whose radii are 1 / `nearness` (D,).
+        """For cameras at `positions` (K, 3), and spheres at the inverse depths `nearness` (D,).
 
         `sights` (K, 3, H, W) covers the widened window: the place in the disc, and then 1 where the camera sees.
         """
-        cells, wide = window.pixels(stride).to(sights.device), window.widened
-        rays, nearness = pixel_to_direction(cells, window.whole), nearness.view(-1, 1, 1)
+        wide = window.widened
+        cells = window.pixels(stride).to(sights.device)
+        rays = pixel_to_direction(cells, window.whole)
+        nearness = nearness.view(-1, 1, 1)
         grid = sights.new_empty(len(positions), len(nearness), *cells.shape)
-        for own, position in zip(grid, positions, strict=True):
+        for camera_grid, position in zip(grid, positions, strict=True):
             # The point is ray / nearness. Scaled by the nearness it lies in the same direction, and stays finite.
             towards = vectors(*(rays[..., axis] - nearness * position[axis] for axis in range(3)))
             x, y = direction_to_pixel(towards, window.whole).unbind(-1)
             x = x - window.width * ((x - cells[..., 0]) / window.width).round()  # on the cell's side of the seam
-            own[..., 0] = (2 * (x - wide.left) + 1) / wide.size[1] - 1
-            own[..., 1] = (2 * (y - wide.top) + 1) / wide.size[0] - 1
+            camera_grid[..., 0] = (2 * (x - wide.left) + 1) / wide.size[1] - 1
+            camera_grid[..., 1] = (2 * (y - wide.top) + 1) / wide.size[0] - 1
         place, seen = _read(sights, grid).split([2, 1], -4)
         seen = (seen > 0.99).to(place.dtype)
         return cls(grid, seen, place.where(seen > 0, -2))
 
     def __call__(self, features: Tensor) -> Tensor:
-        """Features (K, C, H, W) of the views, at any size, as a volume (K, C, D, h, w). Heed it only where `seen`."""
+        """Features (K, C, H, W) of the views, at any size, as a volume (K, C, D, h, w). Valid only where `seen`."""
         return _read(features, self.grid)
 
     def on(self, spheres: Tensor | slice) -> "Sweep":

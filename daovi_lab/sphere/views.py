@@ -1,5 +1,6 @@
-"""Perspective and cube views of a panorama, and the way back."""
+"""Rotations of directions and of panoramas, and the perspective and cube views that a turned camera has."""
 
+import math
 from typing import Any
 
 import cv2
@@ -10,14 +11,72 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .cameras import Pinhole, rays
-from .coordinates import Size, direction_to_pixel, pixel_directions
-from .rotation import Degrees, look, rotation_matrix, turn
-from .sampling import Interpolation
+from .coordinates import Size, direction_to_pixel, pixel_directions, size_of, without_autocast
+from .sampling import Interpolation, sample
+
+Degrees = float | Tensor
 
 # The yaw and pitch of each face, in the order in which they are stacked.
 CUBE_FACES = {"front": (0, 0), "right": (90, 0), "back": (180, 0), "left": (-90, 0), "up": (0, 90), "down": (0, -90)}
 _OPENCV = {"nearest": cv2.INTER_NEAREST, "bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
-_SPARED_ROWS = {"nearest": 0, "bilinear": 0, "bicubic": 1}  # OpenCV would wrap from one pole to the other
+_AVOIDED_ROWS = {"nearest": 0, "bilinear": 0, "bicubic": 1}  # OpenCV would wrap from one pole to the other
+
+
+def rotation_matrix(yaw: Degrees = 0.0, pitch: Degrees = 0.0, roll: Degrees = 0.0) -> Tensor:
+    """The rotation (..., 3, 3) from the axes of a turned camera to those of the panorama.
+
+    The camera turns right by `yaw`, looks up by `pitch`, then leans clockwise by `roll`, all in
+    degrees. It then faces longitude `yaw` and latitude `pitch`.
+    """
+    device = next((angle.device for angle in (yaw, pitch, roll) if isinstance(angle, Tensor)), None)
+    angles = torch.broadcast_tensors(*(torch.as_tensor(angle, device=device) * 1.0 for angle in (yaw, pitch, roll)))
+    radians = torch.stack(angles).deg2rad()
+    (cy, cp, cr), (sy, sp, sr) = radians.cos(), radians.sin()
+    rows = [
+        [cy * cr + sy * sp * sr, sy * sp * cr - cy * sr, sy * cp],
+        [cp * sr, cp * cr, -sp],
+        [cy * sp * sr - sy * cr, sy * sr + cy * sp * cr, cy * cp],
+    ]
+    return torch.stack([entry for row in rows for entry in row], -1).unflatten(-1, (3, 3))
+
+
+def turn(directions: Tensor, rotation: Tensor) -> Tensor:
+    """Apply rotations (*B, 3, 3) to vectors (*B, *S, 3): R v for each vector v."""
+    batch_dims = rotation.ndim - 2
+    while directions.ndim <= batch_dims:
+        directions = directions[None]
+    batch, points = directions.shape[:batch_dims], directions.shape[batch_dims:-1]
+    columns = directions.movedim(-1, batch_dims).reshape(*batch, 3, math.prod(points))
+    dtype = torch.promote_types(directions.dtype, rotation.dtype)
+    with without_autocast(directions.device):
+        turned = rotation.to(directions.device, dtype) @ columns.to(dtype)
+    return turned.view(*turned.shape[:-1], *points).movedim(batch_dims, -1)
+
+
+def rotate(image: Tensor, rotation: Tensor, mode: Interpolation = "bilinear") -> Tensor:
+    """Panoramas (*B, C, H, W) as a camera turned by `rotation`, (3, 3) or (*B, 3, 3), would record them."""
+    return look(image, pixel_directions(size_of(image), image.device), rotation, mode)
+
+
+def look(image: Tensor, rays: Tensor, rotation: Tensor, mode: Interpolation = "bilinear") -> Tensor:
+    """What a camera's rays (h, w, 3), turned by (3, 3) or (*B, 3, 3), see of (*B, C, H, W): (*B, C, h, w)."""
+    batch = [1] * (image.ndim - 3)
+    return sample(image, turn(rays.reshape(*batch, *rays.shape), rotation), mode)
+
+
+def fit_rotation(start: Tensor, end: Tensor, weight: Tensor) -> Tensor:
+    """The rotation (..., 3, 3) that best takes directions `start` to `end` (..., N, 3), weighted by (..., N).
+
+    This is Kabsch's solution of min Σ w |R start − end|²: R = U Vᵀ, where U S Vᵀ = Σ w end startᵀ.
+    With no weight anywhere it is the identity.
+    """
+    covariance = ((end * weight[..., None])[..., :, None] * start[..., None, :]).sum(-3)
+    # A 3×3 SVD is quickest on the CPU. MPS has none, and CUDA's may fail if several threads are the first to call it.
+    u, _, vh = torch.linalg.svd(covariance.cpu() + 1e-12 * torch.eye(3))
+    handedness = torch.linalg.det(u) * torch.linalg.det(vh)  # -1 if U Vᵀ would be a reflection
+    u = torch.cat([u[..., :2], u[..., 2:] * handedness[..., None, None]], -1)
+    rotation = (u[..., None] * vh[..., None, :, :]).sum(-2)  # u @ vh, which autocast would round
+    return rotation.to(start.device)
 
 
 def to_perspective(
@@ -46,7 +105,7 @@ def stored_view(
     height, width = frames.shape[-3:-1]
     directions = turn(rays(Pinhole(size, fov)), rotation_matrix(yaw, pitch, roll))
     x, y = direction_to_pixel(directions, (height, width)).movedim(-1, 0).numpy()
-    y = y.clip(_SPARED_ROWS[mode], height - 1 - _SPARED_ROWS[mode])
+    y = y.clip(_AVOIDED_ROWS[mode], height - 1 - _AVOIDED_ROWS[mode])
     views = np.empty((*frames.shape[:-3], *size, frames.shape[-1]), frames.dtype)
     for index in np.ndindex(frames.shape[:-3]):
         cv2.remap(frames[index], x, y, _OPENCV[mode], views[index], cv2.BORDER_WRAP)
@@ -76,14 +135,15 @@ def from_perspective(
 
 def to_cube(image: Tensor, side: int, fov: float = 90.0, mode: Interpolation = "bilinear") -> Tensor:
     """The `CUBE_FACES` (..., 6, C, side, side) of panoramas (..., C, H, W). They overlap if `fov` is above 90°."""
-    return torch.stack([to_perspective(image, (side, side), fov, *aim, mode=mode) for aim in CUBE_FACES.values()], -4)
+    faces = [to_perspective(image, (side, side), fov, yaw, pitch, mode=mode) for yaw, pitch in CUBE_FACES.values()]
+    return torch.stack(faces, -4)
 
 
 def from_cube(faces: Tensor, size: Size, fov: float = 90.0, mode: Interpolation = "bilinear") -> Tensor:
     """Panoramas (..., C, H, W) from cube faces (..., 6, C, side, side), averaged where they overlap."""
-    aims = CUBE_FACES.values()
-    laid = [
-        from_perspective(face, size, fov, *aim, mode=mode) for face, aim in zip(faces.unbind(-4), aims, strict=True)
-    ]
-    images, covered = zip(*laid, strict=True)
-    return torch.stack(images).sum(0) / torch.stack(covered).sum(0).unsqueeze(-3)
+    images, coverage = [], []
+    for face, (yaw, pitch) in zip(faces.unbind(-4), CUBE_FACES.values(), strict=True):
+        image, covered = from_perspective(face, size, fov, yaw, pitch, mode=mode)
+        images.append(image)
+        coverage.append(covered)
+    return torch.stack(images).sum(0) / torch.stack(coverage).sum(0).unsqueeze(-3)

@@ -18,52 +18,52 @@ def room(rays):
 
 
 @given(st.floats(0, 360), st.floats(-90, 90), st.floats(-0.3, 0.3))
-def test_travel_and_depth_follow_from_exact_flow(yaw, pitch, turn):
+def test_ego_motion_and_depth_follow_from_exact_flow(yaw, pitch, turn):
     rays, heading = sphere.pixel_directions(SIZE), sphere.rotation_matrix(yaw, pitch)[:, 2]
     moved = sphere.turn(rays / room(rays)[..., None] - 0.03 * heading, sphere.rotation_matrix(roll=turn))
     flow = motion.flow_to(moved)[None]
-    travel = motion.fit_travel(flow, torch.ones(1, *SIZE))
-    assert travel.moving.all() and sphere.geodesic_distance(travel.heading[0], heading).rad2deg() < 1.5
-    pull, weight = travel.sums(motion.evidence.with_prior(torch.zeros(1, 9, *SIZE), 1.0, flow))[0]
+    ego = motion.fit_ego_motion(flow, torch.ones(1, *SIZE))
+    assert ego.moving.all() and sphere.geodesic_distance(ego.heading[0], heading).rad2deg() < 1.5
+    pull, weight = ego.depth_equations(motion.lucas_kanade.with_prior(torch.zeros(1, 9, *SIZE), 1.0, flow))[0]
     assert (pull / weight / 0.03 / room(rays) - 1)[weight > 0.2].abs().max() < 0.08
 
 
-def surveyed(gait, holes=None):
+def coarse_flow_of(gait, holes=None):
     scene = scenes.make_scene(4, gait, "courtyard", seconds=0.3)
     frames = scenes.film(scene, 5, 256).clean
     holes = torch.zeros(5, 128, 256, dtype=torch.bool) if holes is None else holes
     pairs = [motion.measure(frames[t : t + 2], holes[t : t + 2], motion.dis) for t in range(4)]
     flows = motion.complete(pairs)
-    return scene, motion.Survey.of(pairs, flows), flows
+    return scene, motion.CoarseFlow.of(pairs, flows), flows
 
 
 def test_a_moving_camera_gives_depth_inside_the_holes_too():
     holes = masks.random_masks(5, (128, 256), 2)
-    scene, survey, flows = surveyed("drive", holes)
-    nearness, known = motion.complete_depth(motion.depth_from_motion(survey), flows.forward)[2]
+    scene, coarse, flows = coarse_flow_of("drive", holes)
+    nearness, known = motion.complete_depth(motion.depth_from_motion(coarse), flows.forward)[2]
     true = sphere.resize(1 / scenes.render(scene, 2 / 30, sphere.Equirectangular((128, 256))).clean.depth, SIZE)
     pair = torch.stack([nearness, motion.to_nearness(true, torch.ones(SIZE))[0]])
     assert known.all() and torch.corrcoef(pair[:, sphere.resize(holes[2], SIZE) > 0.9])[0, 1] > 0.8
 
 
 def test_a_camera_that_stands_among_moving_people_says_unknown():
-    _, survey, flows = surveyed("stand")
-    assert not motion.complete_depth(motion.depth_from_motion(survey), flows.forward).any()
+    _, coarse, flows = coarse_flow_of("stand")
+    assert not motion.complete_depth(motion.depth_from_motion(coarse), flows.forward).any()
 
 
 def test_completion_networks_start_as_interpolation_and_change_only_the_holes():
-    _, survey, flows = surveyed("walk", masks.random_masks(5, (128, 256), 2))
-    measured = motion.depth_from_motion(survey)
+    _, coarse, flows = coarse_flow_of("walk", masks.random_masks(5, (128, 256), 2))
+    measured = motion.depth_from_motion(coarse)
     plain = motion.complete_depth(measured, flows.forward)
     assert torch.allclose(motion.complete_depth(measured, flows.forward, nets.Completion("depth")), plain, atol=1e-5)
     assert not torch.allclose(motion.complete_depth(measured, flows.forward, shaken(nets.Completion("depth"))), plain)
 
-    same = motion.refine_motion(flows, survey, nets.Completion("flow"))
+    same = motion.refine_motion(flows, coarse, nets.Completion("flow"))
     assert torch.allclose(same.forward, flows.forward, atol=1e-5) and torch.allclose(
         same.backward, flows.backward, atol=1e-5
     )
-    change = (motion.refine_motion(flows, survey, shaken(nets.Completion("flow"))).forward - flows.forward).abs()
-    hidden = sphere.resize(survey.hidden, (64, 128)).expand_as(change)
+    change = (motion.refine_motion(flows, coarse, shaken(nets.Completion("flow"))).forward - flows.forward).abs()
+    hidden = sphere.resize(coarse.hidden, (64, 128)).expand_as(change)
     assert change[hidden == 0].max() < 1e-5 and change[hidden == 1].max() > 1e-3
 
 

@@ -50,8 +50,8 @@ def test_nothing_under_a_hole_reaches_the_estimator_or_the_flow(walk):
 
 def test_a_cut_is_unlike_and_a_move_is_not():
     forest, city, none = panorama(304), panorama(304, "city"), torch.zeros(2, *SIZE, dtype=torch.bool)
-    assert motion.measure(torch.stack([forest, forest.roll(9, -1)]), none, motion.dis)[0].likeness > 0.9
-    assert motion.measure(torch.stack([forest, city]), none, motion.dis)[0].likeness < 0.3
+    assert motion.measure(torch.stack([forest, forest.roll(9, -1)]), none, motion.dis)[0].correlation > 0.9
+    assert motion.measure(torch.stack([forest, city]), none, motion.dis)[0].correlation < 0.3
 
 
 @pytest.mark.parametrize("hidden", [False, True])

@@ -5,7 +5,7 @@ import torch
 from helpers import direction_picture, rotation_flow
 
 from daovi_lab import motion, sphere
-from daovi_lab.motion import evidence
+from daovi_lab.motion import lucas_kanade
 
 SIZE = (76, 152)
 
@@ -47,16 +47,18 @@ def test_the_euclidean_threshold_grows_with_the_flow(there, back, passes):
     assert (motion.euclidean_consistent(*flows) == passes).all()
 
 
-def test_solving_evidence_agrees_with_linalg():
+def test_solving_the_normal_equations_agrees_with_linalg():
     slopes, changes = torch.randn(40, 5, 3), torch.randn(40, 5, 1)
     matrix, right = slopes.mT @ slopes, slopes.mT @ changes
     packed = torch.cat([matrix[:, [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]], right[..., 0]], 1).T[:, None]
     expected = torch.linalg.solve(matrix + 0.1 * torch.eye(3), right)[..., 0].T[:, None]
-    torch.testing.assert_close(evidence.solve(evidence.with_prior(packed, 0.1)), expected, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(lucas_kanade.solve(lucas_kanade.with_prior(packed, 0.1)), expected, atol=1e-3, rtol=1e-3)
 
 
 def test_an_edge_shows_only_the_motion_across_it():
     ones, (east, south) = torch.ones(SIZE), sphere.tangents(SIZE, None)
-    found = evidence.gather(ones, 0 * ones, 0.02 * ones, ones, SIZE)
-    whole = evidence.solve(evidence.with_prior(evidence.added_to(found, 0.01 * east), 1e-2, 0.05 * south))
+    found = lucas_kanade.normal_equations(ones, 0 * ones, 0.02 * ones, ones, SIZE)
+    whole = lucas_kanade.solve(
+        lucas_kanade.with_prior(lucas_kanade.for_whole_flow(found, 0.01 * east), 1e-2, 0.05 * south)
+    )
     torch.testing.assert_close(whole, 0.03 * east + 0.05 * south, atol=1e-3, rtol=0)

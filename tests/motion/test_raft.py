@@ -7,7 +7,7 @@ from helpers import pan
 
 import daovi_lab as dl
 from daovi_lab import motion
-from daovi_lab.motion.raft import Raft, load_raft
+from daovi_lab.motion.estimators import TorchvisionRaft, load_raft
 
 
 def test_flow_comes_back_at_the_pictures_own_scale():
@@ -18,8 +18,25 @@ def test_flow_comes_back_at_the_pictures_own_scale():
             )
             return [first.new_tensor([first.shape[3] / 10, first.shape[2] / -5]).view(2, 1, 1) + 0 * first[:, :2]]
 
-    flow = Raft(Shifts())(torch.zeros(2, 3, 50, 130), torch.zeros(2, 3, 50, 130))
+    flow = TorchvisionRaft(Shifts())(torch.zeros(2, 3, 50, 130), torch.zeros(2, 3, 50, 130))
     assert flow.shape == (2, 2, 50, 130) and torch.allclose(flow.movedim(1, -1), torch.tensor([13.0, -10.0]))
+
+
+def test_calls_share_rafts_weights_but_not_its_correlation_pyramid():
+    calls = []
+
+    class Recorder(torch.nn.Module):
+        def forward(self, first, second, num_flow_updates):
+            calls.append((self.update_block.weight, self.corr_block))
+            return [first[:, :2]]
+
+    network = Recorder()
+    network.update_block, network.corr_block = torch.nn.Linear(1, 1), torch.nn.Identity()
+    estimator = TorchvisionRaft(network)
+    for _ in range(2):
+        estimator(torch.zeros(1, 3, 8, 8), torch.zeros(1, 3, 8, 8))
+    assert all(weight is network.update_block.weight for weight, _ in calls)
+    assert calls[0][1] is not calls[1][1]
 
 
 @pytest.fixture

@@ -36,12 +36,12 @@ def test_the_default_cap_is_the_bottom_rows():
 
 
 @pytest.mark.parametrize("size", [(12, 24), (11, 25)])
-def test_spread_equals_the_sum_over_all_pixels(size):
+def test_shepards_filter_equals_the_sum_over_all_pixels(size):
     image = torch.rand(2, *size)
     chords = 2 * (all_distances(size) / 2).sin() * size[0] / math.pi
     kernel = ((chords**2 + 4) ** -1.5 * sphere.area_weights(size[0]).expand(size).flatten()).float()
     expected = image.flatten(1) @ (kernel / kernel.sum(1, keepdim=True)).T
-    torch.testing.assert_close(sphere.spread(image, power=3, core=2).flatten(1), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(sphere.shepard_filter(image, power=3, core=2).flatten(1), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("size", [(64, 128), (152, 304), (241, 482)])
@@ -60,9 +60,9 @@ def test_a_smooth_fill_stays_in_range_when_little_is_known():
 
 
 @pytest.mark.parametrize("size", [(90, 180), (90, 160)])
-def test_slopes_of_a_linear_field(size):
+def test_gradients_of_a_linear_field(size):
     rows = slice(5, -5)
-    for slope, tangent in zip(sphere.slopes(direction_picture(size)), sphere.tangents(size, None), strict=True):
+    for slope, tangent in zip(sphere.gradients(direction_picture(size)), sphere.tangents(size, None), strict=True):
         torch.testing.assert_close(slope[:, rows], tangent[:, rows] * math.pi / 90, atol=1e-4, rtol=0)
 
 

@@ -77,8 +77,8 @@ def test_gradients_are_finite_exactly_at_a_pole():
 def test_autocast_does_not_round_the_geometry():
     image, rotation = torch.rand(1, 152, 304), sphere.rotation_matrix(10, 20, 30)
     with torch.autocast("cpu", torch.bfloat16):
-        under_autocast = sphere.spread(sphere.resize(sphere.rotate(image, rotation), (38, 76)))
-    assert torch.equal(under_autocast, sphere.spread(sphere.resize(sphere.rotate(image, rotation), (38, 76))))
+        under_autocast = sphere.shepard_filter(sphere.resize(sphere.rotate(image, rotation), (38, 76)))
+    assert torch.equal(under_autocast, sphere.shepard_filter(sphere.resize(sphere.rotate(image, rotation), (38, 76))))
 
 
 def test_results_stay_on_the_device_of_their_input():
@@ -90,7 +90,7 @@ def test_results_stay_on_the_device_of_their_input():
         sphere.from_cube(sphere.to_cube(image, 8), (16, 32)),
         sphere.resize(image, (23, 46)),
         sphere.ws_psnr(image, image),
-        sphere.slopes(sphere.soften(image))[0],
+        sphere.gradients(sphere.soften(image))[0],
         motion.geodesic_error(flow, flow),
         motion.euclidean_consistent(flow, flow),
     ]
@@ -142,7 +142,7 @@ def test_a_large_picture_is_read_without_padding_to_the_same_values(mode, monkey
     lonlat[:, :500, 0], lonlat[:, 250:750, 1] = torch.linspace(3.12, 3.141, 500), torch.linspace(-1.57, -1.55, 500)
     answers = []
     for threshold in (0, 10**6):
-        monkeypatch.setattr(sphere.sampling, "_WORTH_SPARING", threshold)
+        monkeypatch.setattr(sphere._shortcuts, "LARGE_PICTURE", threshold)
         values = sphere.sample_lonlat(image, lonlat, mode)
         answers.append((values, *torch.autograd.grad(values.square().sum(), image)))
     torch.testing.assert_close(*answers)

@@ -1,0 +1,99 @@
+"""Lucas and Kanade's normal equations for flow, in a form that can be added up over space and time.
+
+If a moving spot keeps its brightness, a pixel with the gradient g shows only the part of the motion u that crosses
+its edge: g · u = r, where r is its change of brightness. The least-squares motion of many pixels solves
+
+    (Σ w g gᵀ) u = Σ w g r
+
+and the matrix on the left is called the structure tensor. Here `equations` are (..., 9, h, w): that matrix's entries
+xx, yy, zz, xy, xz and yz, then the right-hand side. The vectors are 3-D, so equations add up correctly across a pole.
+"""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from .. import sphere
+from ..sphere import Size
+
+LEVEL = 1 / 255  # one grey level of an 8-bit picture
+_XX, _YY, _ZZ, _XY, _XZ, _YZ = range(6)
+_MATRIX = (_XX, _XY, _XZ, _XY, _YY, _YZ, _XZ, _YZ, _ZZ)
+# Each entry of the adjugate matrix is a b − c d. These are the a, the b, the c and the d of all six.
+_COFACTORS = (
+    *(_YY, _XX, _XX, _XZ, _XY, _XY),
+    *(_ZZ, _ZZ, _YY, _YZ, _YZ, _XZ),
+    *(_YZ, _XZ, _XY, _XY, _XZ, _XX),
+    *(_YZ, _XZ, _XY, _ZZ, _YY, _YZ),
+)
+
+
+def brightness(image: Tensor) -> Tensor:
+    """The luma (..., h, w) of RGB pictures (..., 3, h, w)."""
+    red, green, blue = image.unbind(-3)
+    return 0.299 * red + 0.587 * green + 0.114 * blue
+
+
+def normal_equations(east: Tensor, south: Tensor, change: Tensor, weight: Tensor, size: Size) -> Tensor:
+    """The equations (9, h, w) of pixels (H, W) with these gradients and this `change` r, averaged down to `size`."""
+    east_weighted, south_weighted = east * weight, south * weight
+    products = [east_weighted * east, east_weighted * south, south_weighted * south]
+    products += [east_weighted * change, south_weighted * change]
+    squares, changes = sphere.resize(torch.stack(products), size).split([3, 2])
+    matrices, vectors = _tangent_bases(size, east.device)
+    return torch.cat([(matrices * squares[:, None]).sum(0), (vectors * changes[:, None]).sum(0)])
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)  # or a first call in that mode would spoil later gradients
+def _tangent_bases(size: Size, device: torch.device) -> tuple[Tensor, Tensor]:
+    """With e east and s south: the matrices e eᵀ, e sᵀ + s eᵀ and s sᵀ (3, 6, h, w), and e and s (2, 3, h, w)."""
+    e, s = sphere.tangents(size, device)
+    i, j = [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]  # the row and the column of each stored entry
+    return torch.stack([e[i] * e[j], e[i] * s[j] + s[i] * e[j], s[i] * s[j]]), torch.stack([e, s])
+
+
+def trace(equations: Tensor) -> Tensor:
+    """The trace (..., h, w) of the structure tensor, which says how much texture the equations rest on."""
+    return equations[..., :3, :, :].sum(-3)
+
+
+def matvec(equations: Tensor, flow: Tensor) -> Tensor:
+    """The matrix of equations (..., 6 or 9, h, w) times `flow` (..., 3, h, w)."""
+    matrix = _entries(equations, _MATRIX).unflatten(-3, (3, 3))
+    return (matrix * flow.unsqueeze(-4)).sum(-3)
+
+
+def for_whole_flow(equations: Tensor, flow: Tensor) -> Tensor:
+    """Turn equations (9, h, w) for a correction δ to `flow` (3, h, w) into equations for u = `flow` + δ."""
+    return torch.cat([equations[:6], equations[6:] + matvec(equations, flow)])
+
+
+def with_prior(equations: Tensor, weight: Tensor | float, flow: Tensor | float = 0.0) -> Tensor:
+    """Regularise equations (..., 9, h, w): add `weight` (h, w) times |u − `flow`|² to the error that they minimise."""
+    diagonal, off_diagonal, right_side = equations.split(3, -3)
+    return torch.cat([diagonal + weight, off_diagonal, right_side + weight * flow], -3)
+
+
+def solve(equations: Tensor) -> Tensor:
+    """The motion u (..., 3, h, w) that solves equations (..., 9, h, w) which have a prior, by Cramer's rule."""
+    normalised = equations / trace(equations).unsqueeze(-3).clamp_min(1e-20)
+    matrix, right_side = normalised.split([6, 3], -3)
+    a, b, c, d = _entries(matrix, _COFACTORS).chunk(4, -3)
+    adjugate = torch.addcmul(a * b, c, d, value=-1)
+    determinant = _entries(matrix * adjugate, (_XX, _XY, _XZ)).sum(-3, keepdim=True)
+    return matvec(adjugate, right_side) / determinant.clamp_min(1e-12)
+
+
+def _entries(matrix: Tensor, which: tuple[int, ...]) -> Tensor:
+    return matrix.index_select(-3, _indices(which, matrix.device))
+
+
+@sphere.constant
+def _indices(which: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.tensor(which, device=device)
+
+
+# Earlier names, until their last users have changed.
+times = matvec
