@@ -2,16 +2,39 @@
 
 import signal
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
 
 from ._support.errors import InputError
 from ._support.process import tune_for_video
 
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, with which a scheduler ends a job. It saves and clears away all that Ctrl-C does."""
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated
+
+
+class _Commands(TyperGroup):
+    """Prints the notes in which an interrupted job says what it kept. Typer itself would drop them."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt as stop:
+            print("daovi-lab: stopped.", *getattr(stop, "__notes__", []), file=sys.stderr)
+            sys.exit(128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT))
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Remove things from 360° video.",
     add_completion=False,
     no_args_is_help=True,
@@ -33,7 +56,9 @@ def _given(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
 
 @app.command()
 def inpaint(
-    clip: Annotated[Path, Argument(metavar="INPUT", help="A 360° video or photo, or a folder of frames or clips.")],
+    clip: Annotated[
+        Path, Argument(metavar="INPUT", help="A 360° video or photo, or a folder of frames, photos or clips.")
+    ],
     output: Annotated[
         Path, Option("--output", "-o", metavar="PATH", help="A video, a photo or, with no suffix, a folder of PNGs.")
     ],
@@ -50,6 +75,14 @@ def inpaint(
         str | None, Option("--from", metavar="TIME", help="Preview from here, such as 12 or 1:30.")
     ] = None,
     end: Annotated[str | None, Option("--to", metavar="TIME", help="And up to here.")] = None,
+    batch: Annotated[
+        bool | None,
+        Option(
+            "--batch/--no-batch",
+            help="Fill a folder's files each alone, or as one clip. Default: found.",
+            show_default=False,
+        ),
+    ] = None,
     projection: Annotated[str | None, _setting("NAME", "mono, top-bottom or side-by-side. Default: found.")] = None,
     codec: Annotated[
         str | None, _setting("NAME", "h264, hevc, vp9, av1, prores or ffv1. Default: the input's.")
@@ -71,24 +104,36 @@ def inpaint(
     overwrite: Overwrite = False,
 ) -> None:
     """Remove what a mask or a nadir cap covers, and fill the hole."""
-    options = _given(locals(), "clip", "output", "mask")
+    options = _given(locals(), "clip", "output", "mask", "batch")
     options["progress"] = sys.stderr.isatty()
     tune_for_video()
-    from .media import clips_in
-    from .removal import inpaint_file, inpaint_folder
+    from .removal import inpaint_file, inpaint_folder, is_batch
 
-    if not clips_in(clip.expanduser()):
-        print(f"Wrote {output}: {inpaint_file(clip, output, mask, **options)}.")
-        return
+    if batch is None:
+        batch = is_batch(clip, output, mask, **options)
+    if batch:
+        _print_batch(clip, inpaint_folder(clip, output, mask, **options))
+    else:
+        print(f"Wrote {output}: {inpaint_file(clip, output, mask, batch=batch, **options)}.")
+
+
+def _print_batch(folder: Path, outcomes: Iterable[tuple[Path, object]]) -> None:
+    from .removal import Skipped
+
     failed = 0
-    for path, outcome in inpaint_folder(clip, output, mask, **options):
-        if isinstance(outcome, InputError):
+    for path, outcome in outcomes:
+        if isinstance(outcome, Skipped):
+            print(f"Skipped {path}: {outcome}.")
+        elif isinstance(outcome, InputError):
             failed += 1
             print(f"No {path}: {outcome}", file=sys.stderr)
         else:
             print(f"Wrote {path}: {outcome}." if outcome else f"Left {path}, which exists.", flush=True)
+    print(
+        f"Took {folder} as a batch: each photo or video is filled alone. For the frames of one clip, pass --no-batch."
+    )
     if failed:
-        raise InputError(f"{failed} of the clips failed. Repeat the command to retry them")
+        raise InputError(f"{failed} of the files failed. Repeat the command to retry them")
 
 
 @app.command()
@@ -258,19 +303,15 @@ def demo(
 
 @app.command()
 def lab(
-    folder: Annotated[
-        Path | None, Argument(metavar="[FOLDER]", help="Your copy. Default: daovi-course, or a clone's notebooks.")
-    ] = None,
+    folder: Annotated[Path | None, Argument(metavar="[FOLDER]", help="Your copy. Default: daovi-course.")] = None,
     no_solutions: NoSolutions = False,
     copy_only: Annotated[bool, Option("--copy-only", help="Do not start JupyterLab.")] = False,
     allow_root: Annotated[bool, Option("--allow-root", help="Let it run as root, as in a container.")] = False,
 ) -> None:
     """Open the course in JupyterLab. Lessons that the folder lacks are copied into it; none is replaced."""
-    from ._support import shipped
     from .course import copies
 
-    in_place = shipped.IS_CLONE and not (no_solutions or copy_only)
-    folder = folder.expanduser() if folder else shipped.NOTEBOOKS if in_place else copies.DEFAULT_FOLDER
+    folder = folder.expanduser() if folder else copies.DEFAULT_FOLDER
     added = copies.copy_course(folder, solutions=not no_solutions)
     print(f"The course is in {folder}" + (f". Lessons copied there: {len(added)}." if added else ", as you left it."))
     if not copy_only:
@@ -291,7 +332,7 @@ def book(
 
 def main() -> None:
     """Run the command. Bad input ends in one line on standard error, and status 1."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwinds, and so clears away an unfinished output
+    signal.signal(signal.SIGTERM, _terminate)
     try:
         app(prog_name="daovi-lab")
     except (InputError, OSError) as error:

@@ -1,5 +1,4 @@
 import errno
-import shlex
 import signal
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from helpers import hole_psnr, pan, read_all, save_frames, save_video
 from PIL import Image
 
 import daovi_lab as dl
-from daovi_lab import cli, media, sphere
+from daovi_lab import media, sphere
 from daovi_lab.course import demo
 
 FRAMES = pan(6, step=5)
@@ -20,21 +19,12 @@ HOLE = sphere.cap((64, 128), 14, 180, 0).numpy()
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
+def run(command):
     """Runs a command line in a folder of good and bad files. Returns its error message, or None."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
     save_frames(FRAMES, Path("frames"))
     save_frames([HOLE] * 6, Path("masks"))
     save_video(FRAMES, Path("clip.mp4"))
     Image.fromarray(HOLE).save("mask.png")
-
-    def command(line):
-        monkeypatch.setattr(sys, "argv", ["daovi-lab", *shlex.split(line)])
-        with pytest.raises(SystemExit) as stopped:
-            cli.main()
-        return stopped.value.code or None
-
     return command
 
 
@@ -87,6 +77,11 @@ def test_the_command_and_the_function_agree(run):
         (None, "clip.mp4 --nadir 20 -o frames/../clip.mp4 --overwrite", "is the input"),
         (None, "frames --mask masks -o masks --overwrite", "is the input"),
         (None, "frames/0000.png --nadir 20 -o frames --overwrite", "holds the input"),
+        (None, "clip.mp4 --nadir 20 -o new/../clip.mp4", "is the input"),
+        (None, "frames --nadir 20 -o new/../masks", "masks exists"),
+        (None, "frames --nadir 20 -o new/../frames --overwrite", "is the input"),
+        (None, "frames --nadir 20 --plate clip.mp4 -o ./clip.mp4 --overwrite", "is the input"),
+        (lambda: Path("masks/holiday.png").touch(), "frames --nadir 20 -o masks --overwrite", "holds holiday.png"),
         (None, "frames --nadir 20 -o . --overwrite", "holds the input"),
         (None, "frames/0000.png --mask masks -o masks/0000.png --overwrite", "among the frames"),
         (
@@ -171,3 +166,7 @@ def test_the_demo_writes_files_that_the_command_takes(run, monkeypatch, capsys):
     )
     assert min(after, again) > before + 8
     assert "exists" in run("demo")
+    Path("demo/notes.txt").touch()
+    monkeypatch.setattr(demo, "FRAMES", 3)
+    assert run("demo --overwrite") is None
+    assert len(list(Path("demo/masks").iterdir())) == 3 and Path("demo/notes.txt").exists()

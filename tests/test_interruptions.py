@@ -35,11 +35,12 @@ def source(tmp_path):
     return save_video(pan(20, 256, step=0), tmp_path / "in.mp4", sound="aac")
 
 
-@pytest.mark.parametrize(("how", "name"), [(signal.SIGKILL, "out.mp4"), (signal.SIGINT, "out")])
+@pytest.mark.parametrize(("how", "name"), [(signal.SIGKILL, "out.mp4"), (signal.SIGTERM, "out")])
 def test_a_stopped_job_leaves_no_output_and_resumes_with_the_same_patch(tmp_path, source, how, name):
     before, words = source.read_bytes(), ["inpaint", source, "--nadir", "25", "-o", tmp_path / name]
     stopped = subprocess.run([sys.executable, "-c", STOPPING, *words, str(int(how))], capture_output=True, text=True)
     assert stopped.returncode and "Traceback" not in stopped.stderr
+    assert how == signal.SIGKILL or "12 frames are kept" in stopped.stderr
     assert visible(tmp_path) == ["in.mp4"] and source.read_bytes() == before
     report = dl.inpaint_file(source, tmp_path / name, nadir=25.0)
     assert (report.frames, report.resumed, report.seen) == (20, 12, 0)
@@ -54,6 +55,18 @@ def test_a_job_with_other_settings_starts_afresh(tmp_path, source, monkeypatch):
         patch.setattr(video_out.VideoWriter, "finish", lambda *_: signal.raise_signal(signal.SIGINT))
         dl.inpaint_file(source, tmp_path / "out.mp4", nadir=25, method="telea")
     assert dl.inpaint_file(source, tmp_path / "out.mp4", nadir=30, method="telea").resumed == 0
+
+
+def test_a_mistyped_repeat_does_not_throw_away_the_finished_parts(tmp_path, source, monkeypatch):
+    monkeypatch.setattr(output, "PART", 6)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(video_out.VideoWriter, "finish", lambda *_: signal.raise_signal(signal.SIGINT))
+        dl.inpaint_file(source, tmp_path / "new/out.mp4", nadir=25, method="telea")
+    with pytest.raises(dl.InputError, match="nothing to remove"):
+        dl.inpaint_file(source, tmp_path / "new/out.mp4", method="telea")
+    (tmp_path / "new").mkdir()
+    assert dl.inpaint_file(source, tmp_path / "new/out.mp4", nadir=25, method="telea").resumed == 20
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["in.mp4", "new", "out.mp4"]
 
 
 def test_two_jobs_cannot_write_one_output(tmp_path, source):

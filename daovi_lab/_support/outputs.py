@@ -30,7 +30,7 @@ class Claim:
 
     draft: Path
     workspace: Path  # a folder for the job's own use, which may hold what an interrupted job left there
-    resumable: bool = False  # set it to keep the workspace after an interruption or a full disk
+    resumable: bool  # whether to keep the workspace if the job fails; at first, whether it holds anything
 
 
 def resolved(path: str | os.PathLike[str]) -> Path:
@@ -56,7 +56,7 @@ def claim_file(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> I
     with _drafting(path, target) as claim:
         yield claim
         if _version(target) not in (None, before):
-            raise _set_aside(claim.draft, target, path)
+            raise _set_aside(claim, target, path)
         target.parent.mkdir(parents=True, exist_ok=True)
         claim.draft.replace(target)
 
@@ -69,10 +69,11 @@ def claim_folder(
 
     `names` are the files that the job will write, relative to the folder, as far as they are known. With `overwrite`,
     files of those names are replaced, and what else an earlier claim wrote here is removed. Any other file is a
-    reason to refuse. In a `shared` folder only the entries that the `names` begin with count: the rest is the user's.
+    reason to refuse. In a `shared` folder only the entries that the `names` begin with count, and the rest is the
+    user's. A name that ends in a slash is a folder.
     """
     target = _as_folder(path)
-    named = {target / name for name in names}
+    named = {target / name for name in names if not name.endswith("/")}
     parts = sorted({target / Path(name).parts[0] for name in names}) if shared else [target]
     _refuse_inputs(path, parts, [], inputs := list(inputs))
     before: Versions = {}
@@ -82,15 +83,15 @@ def claim_folder(
             raise _exists(path / shown.parts[0] if shared else path)
         if file not in named and not _is_marked(file, target):
             raise InputError(
-                f"will not replace {path}: it holds {shown}, which is not known to be from an earlier run."
-                " Move that away, or choose another output"
+                f"will not replace {path / shown.parent}: it holds {file.name}, which is not known to be from an"
+                " earlier run. Move that away, or choose another output"
             )
         before[file] = _version(file)
     _refuse_inputs(path, [], before, inputs)
     with _drafting(path, target) as claim:
         claim.draft.mkdir()
         yield claim
-        _publish_folder(claim.draft, target, before, path)
+        _publish_folder(claim, target, before, path)
 
 
 @contextmanager
@@ -222,7 +223,8 @@ def _lock(path: Path, target: Path) -> Iterator[Claim]:
             lock.acquire()
         except Timeout:
             raise InputError(f"another job is writing {path}") from None
-    claim = Claim(scratch / "draft" / f"new{path.suffix}", scratch / "workspace")
+    workspace = scratch / "workspace"
+    claim = Claim(scratch / "draft" / f"new{path.suffix}", workspace, resumable=any(workspace.glob("*")))
     try:
         yield claim
     finally:
@@ -247,14 +249,14 @@ def _drafting(path: Path, target: Path) -> Iterator[Claim]:
             advice = ". Repeat the command to go on from where it stopped" if claim.resumable else ""
             raise InputError(f"cannot write {path}: {error.strerror or error}{advice}") from None
         except InputError as error:
-            claim.resumable = False  # the same job would fail in the same way
             error.args = (str(error).replace(str(claim.draft), str(path)),)
             raise
         claim.resumable = False
 
 
-def _publish_folder(draft: Path, target: Path, before: Versions, path: Path) -> None:
+def _publish_folder(claim: Claim, target: Path, before: Versions, path: Path) -> None:
     """Move a draft's files into `target`, in place of the files `before`. What was saved there meanwhile stays."""
+    draft = claim.draft
     new = {target / file.relative_to(draft): file for file in sorted(draft.rglob("*")) if file.is_file()}
     for file in new.values():
         os.utime(file, ns=(_marked_time(file, draft),) * 2)
@@ -264,7 +266,7 @@ def _publish_folder(draft: Path, target: Path, before: Versions, path: Path) -> 
         return
     old = {file for file, version in before.items() if _version(file) == version}
     if not target.is_dir() or any(os.path.lexists(file) for file in new.keys() - old):
-        raise _set_aside(draft, target, path)
+        raise _set_aside(claim, target, path)
 
     # A folder that exists stays where it is: it may be a mount, or someone's working directory.
     moves = [(file, draft.with_name(f"old-{number}")) for number, file in enumerate(old)]
@@ -280,8 +282,9 @@ def _publish_folder(draft: Path, target: Path, before: Versions, path: Path) -> 
             (target / folder).rmdir()
 
 
-def _set_aside(draft: Path, target: Path, path: Path) -> InputError:
+def _set_aside(claim: Claim, target: Path, path: Path) -> InputError:
     """Keep a finished result under a free name, because something else has taken its place."""
-    free = (draft.parents[2] / f"{target.stem}-{number}{target.suffix}" for number in count(2))
-    kept = draft.rename(next(name for name in free if not os.path.lexists(name)))
+    free = (claim.workspace.parents[1] / f"{target.stem}-{number}{target.suffix}" for number in count(2))
+    claim.resumable = False
+    kept = claim.draft.rename(next(name for name in free if not os.path.lexists(name)))
     return InputError(f"{path} was changed while the job ran, so it is left as it is. The result is in {kept}")

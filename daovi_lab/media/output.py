@@ -31,7 +31,7 @@ class Writer(Protocol):
 
 
 class Output:
-    """A path that is to get the frames `span` of `like`. Use it inside `begun`."""
+    """A path that is to get the frames `span` of `like`. Use it inside `claimed`."""
 
     def __init__(
         self,
@@ -62,29 +62,40 @@ class Output:
                     f"{path} is one picture, but there are {len(self.span)} frames: write a video or a folder"
                 )
             self._writer = PhotoWriter(suffix, like, lossless=lossless)
+        elif suffix:
+            kinds = ", ".join([*VIDEO_SUFFIXES, *sorted(IMAGE_SUFFIXES)])
+            raise InputError(f"cannot write {path}: use {kinds}, or no suffix for a folder of frames")
         else:
             self._writer = frames = FolderWriter(like)
             self._names = [frames._name(index) for index in self.span]
 
     @contextmanager
-    def begun(self, job: str | None = None, *, overwrite: bool = False, inputs: Iterable[Path] = ()) -> Iterator[None]:
-        """Claim the path, and take up the parts that the same `job` left. Without a job, nothing is left to resume."""
-        claiming = (
-            claim_file(self.path, overwrite=overwrite, inputs=inputs)
-            if self._names is None
-            else claim_folder(self.path, self._names, overwrite=overwrite, inputs=inputs)
-        )
+    def claimed(self, *, overwrite: bool, inputs: Sequence[Path]) -> Iterator[None]:
+        """Hold the path. What `write` has written takes its place when this ends without error."""
+        if self._names is not None:
+            claiming = claim_folder(self.path, self._names, overwrite=overwrite, inputs=inputs)
+        elif not self.is_video and resolved(self.path).parent in map(resolved, inputs):
+            raise InputError(f"{self.path} would be among the frames of an input: choose another output")
+        else:
+            claiming = claim_file(self.path, overwrite=overwrite, inputs=inputs)
         with claiming as self._claim:
-            self._job, self._state, self._parts = job, self._claim.workspace / _STATE, self._claim.workspace / "parts"
-            self._take_up()
-            yield
+            self._state, self._parts = self._claim.workspace / _STATE, self._claim.workspace / "parts"
+            try:
+                yield
+            except KeyboardInterrupt as stop:
+                if self.done:
+                    stop.add_note(f"{self.done} frames are kept. Repeat the command to go on from there.")
+                raise
 
-    def _take_up(self) -> None:
+    def resume(self, job: str | None) -> None:
+        """Take up the parts that the same `job` left, or start afresh. With no job, nothing will be left to resume."""
+        self._job = job
         with suppress(FileNotFoundError, ValueError):
             state = json.loads(self._state.read_bytes())
-            if self._job and state["job"] == self._job and self._parts.is_dir():
-                self.done, self.notes, self._claim.resumable = state["done"], state["notes"], True
+            if job and state["job"] == job and self._parts.is_dir():
+                self.done, self.notes = state["done"], state["notes"]
                 return
+        self._claim.resumable = False
         self._state.unlink(missing_ok=True)
         shutil.rmtree(self._parts, ignore_errors=True)
         self._parts.mkdir()
@@ -94,7 +105,18 @@ class Output:
 
     def write(self, frames: Frames, notes: Callable[[], dict[str, Any]] = dict) -> list[str]:
         """Write the frames that are not `done`, and join all into the claim's draft. Returns what was not kept."""
-        frames = iter(frames)
+        try:
+            self._write_parts(iter(frames), notes)
+            if self._names is not None:
+                self._claim.draft.rmdir()  # the folder of parts takes its place
+            return self._writer.finish(self._parts, self._claim.draft)
+        except InputError:
+            self._claim.resumable = False  # the same job would fail in the same way
+            raise
+
+    def _write_parts(
+        self, frames: Iterator[tuple[Picture, Sequence[Edit]]], notes: Callable[[], dict[str, Any]]
+    ) -> None:
         for first in self.span[self.done :: PART]:
             self._writer.write_part(islice(frames, min(PART, self.span.stop - first)), first, self._parts)
             done = min(self.done + PART, len(self.span))
@@ -104,9 +126,6 @@ class Output:
                 self._state.with_suffix(".next").replace(self._state)
                 self.done, self._claim.resumable = done, True
         next(frames, None)  # lets the readers make their checks at the end
-        if self._names is not None:
-            self._claim.draft.rmdir()  # the folder of parts takes its place
-        return self._writer.finish(self._parts, self._claim.draft)
 
 
 def write_footage(
@@ -120,7 +139,8 @@ def write_footage(
 ) -> list[str]:
     """Write the frames of `like`, each changed only in its hole. `options` are those of `Output`."""
     output = Output(path, like, **options)
-    with output.begun(overwrite=overwrite, inputs=[*inputs, *filter(None, [like.path])]):
+    with output.claimed(overwrite=overwrite, inputs=[*inputs, *filter(None, [like.path])]):
+        output.resume(None)
         if like.track and output.is_video:
             pictures = like.pictures(output.span.start)
             return output.write((picture, [Edit(0, *each)]) for each, picture in zip(frames, pictures, strict=False))

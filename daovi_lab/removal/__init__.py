@@ -1,7 +1,20 @@
 """The whole job, for a result in memory or in a file. The command line and the notebooks both call these."""
 
-from .api import Result, inpaint, inpaint_file, inpaint_folder
+from .api import Result, inpaint, inpaint_file
+from .batch import Skipped, inpaint_folder, is_batch
 from .inputs import Data, Mask, open_clip, open_holes
 from .report import Report
 
-__all__ = ["Data", "Mask", "Report", "Result", "inpaint", "inpaint_file", "inpaint_folder", "open_clip", "open_holes"]
+__all__ = [
+    "Data",
+    "Mask",
+    "Report",
+    "Result",
+    "Skipped",
+    "inpaint",
+    "inpaint_file",
+    "inpaint_folder",
+    "is_batch",
+    "open_clip",
+    "open_holes",
+]

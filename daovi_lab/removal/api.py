@@ -1,7 +1,6 @@
-"""`inpaint`, `inpaint_file` and `inpaint_folder`."""
+"""Remove something from one clip or photo: `inpaint` in memory, and `inpaint_file` into a file."""
 
 import os
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -11,10 +10,9 @@ import numpy as np
 
 from .. import masks, media
 from .._support import revision
-from .._support.errors import InputError, check_folder
+from .._support.errors import InputError
 from .._support.settings import Coding, Settings
 from ..media import Footage, Frame, Hole
-from ..media.files import VIDEO_SUFFIXES
 from .inputs import Data, Mask, Time, as_path, files_among, open_sphere, span_of
 from .report import Report
 from .run import Job
@@ -45,7 +43,6 @@ class Result:
     ) -> list[str]:
         """Write `after` as `inpaint_file` would. Returns what the output could not keep."""
         path, coding = as_path(output), Coding.checked(codec=codec, lossless=lossless)
-        media.check_output(path, self.inputs, overwrite=overwrite)
         frames = zip(self.after, self.holes, strict=True)
         return media.write_footage(
             frames, path, self.source, span=self.span, overwrite=overwrite, inputs=self.inputs, **dict(coding)
@@ -56,25 +53,34 @@ class Result:
 
 
 def inpaint(
-    clip: Data, mask: Mask = None, *, start: Time = None, end: Time = None, progress: bool = False, **settings: Any
+    clip: Data,
+    mask: Mask = None,
+    *,
+    start: Time = None,
+    end: Time = None,
+    batch: bool | None = None,
+    progress: bool = False,
+    **settings: Any,
 ) -> Result:
     """Remove what `mask` marks from a clip, or its part from `start` to `end`, in memory.
 
     A clip is a path, an array (T, H, W, 3) or a float tensor (T, 3, H, W). A mask is a path, a `Recipe`,
-    or (H, W) or (T, H, W). `settings` are the fields of `Settings`.
+    or (H, W) or (T, H, W). `settings` are the fields of `Settings`. With `batch`, each frame is filled alone, as a
+    photo. That is the default for a folder whose pictures do not look like consecutive frames.
     """
     chosen = Settings.checked(**settings)
     footage = open_sphere(clip, mask, chosen)
     span, (height, width) = span_of(footage, start, end), footage.size
     if 7 * len(span) * height * width > MAX_BYTES_IN_MEMORY:
         raise InputError(f"{len(span)} frames of {width}×{height} are too much to hold in memory: use inpaint_file")
-    job = Job(footage, mask, chosen, progress=progress)
+    job = Job(footage, mask, chosen, batch=batch, progress=progress)
     with job.running(span, None) as stream:
         edits = list(stream)
     before = np.stack(list(islice(footage.read(span.start), len(span))))
     after = np.stack([media.edited(frame, own) for frame, own in zip(before, edits, strict=True)])
     holes = np.stack([media.holes_in(footage.size, own) for own in edits])
-    return Result(before, after, holes, job.report, footage, _inputs(clip, mask, chosen), span)
+    inputs = [path.absolute() for path in _inputs(clip, mask, chosen)]  # the working directory may change
+    return Result(before, after, holes, job.report, footage, inputs, span)
 
 
 def inpaint_file(
@@ -84,6 +90,7 @@ def inpaint_file(
     *,
     start: Time = None,
     end: Time = None,
+    batch: bool | None = None,
     codec: str | None = None,
     lossless: bool = False,
     overwrite: bool = False,
@@ -95,46 +102,19 @@ def inpaint_file(
     Called again after an interruption, it goes on where it stopped.
     """
     chosen, coding, path = Settings.checked(**settings), Coding.checked(codec=codec, lossless=lossless), as_path(output)
-    media.check_output(path, _inputs(clip, mask, chosen), overwrite=overwrite)
     footage = open_sphere(clip, mask, chosen)
     span = span_of(footage, start, end)
     target = media.Output(path, footage, span, coding.codec, lossless=coding.lossless)
-    job = Job(footage, mask, chosen, progress=progress)
-    with target.begun(
-        _identity(clip, mask, chosen, span, coding), overwrite=overwrite, inputs=_inputs(clip, mask, chosen)
-    ):
-        job.report, due = replace(Report(**target.notes), resumed=target.done), span[target.done :]
+    with target.claimed(overwrite=overwrite, inputs=_inputs(clip, mask, chosen)):
+        job = Job(footage, mask, chosen, batch=batch, progress=progress)
+        target.resume(_identity(clip, mask, chosen, span, coding, job.fills_alone))
+        job.report = replace(job.report, **target.notes)
+        job.report.resumed, due = target.done, span[target.done :]
         with job.running(due, target.last_written() if due else None, EARLY) as edits:
             # The source is read a second time, so that the window need not hold whole frames.
             frames = ((picture, own) for own, picture in zip(edits, footage.pictures(due.start), strict=False))
             job.report.dropped = target.write(frames, lambda: asdict(job.report))
     return job.report
-
-
-def inpaint_folder(
-    clips: str | os.PathLike[str], output: str | os.PathLike[str], mask: Mask = None, **options: Any
-) -> Iterator[tuple[Path, Report | InputError | None]]:
-    """`inpaint_file` each video of a folder into another, and yield each output with how it went.
-
-    One that fails does not stop the rest. None means that the output was there already.
-    """
-    source, folder = as_path(clips), as_path(output)
-    if folder.suffix.lower() in VIDEO_SUFFIXES and not folder.is_dir():
-        raise InputError(f"{source} is a folder of clips, so the output should be a folder too")
-    check_folder(folder)
-    if folder.exists() and folder.samefile(source):
-        raise InputError(f"{folder} holds the clips themselves: choose another output")
-    if not (found := media.clips_in(source)):
-        raise InputError(f"{source} is not a folder of clips")
-    for clip in found:
-        path = folder / (clip.name if clip.suffix.lower() in VIDEO_SUFFIXES else f"{clip.name}.mkv")
-        if path.exists() and not options.get("overwrite"):
-            yield path, None
-            continue
-        try:
-            yield path, inpaint_file(clip, path, mask, **options)
-        except InputError as error:
-            yield path, error
 
 
 def _inputs(clip: Data, mask: Mask, settings: Settings) -> list[Path]:

@@ -3,6 +3,7 @@
 import os
 import re
 from bisect import bisect_left
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
@@ -19,12 +20,14 @@ from .. import masks, media, sphere
 from .._support.errors import InputError
 from .._support.settings import Layout, Settings
 from ..media import Footage, Hole, Picture
+from ..media.files import folder_contents
 from ..sphere import Size
 
 Data = str | os.PathLike[str] | NDArray[Any] | Tensor
 Mask = Data | masks.Recipe | None
 Time = float | str | None  # seconds, or as in "1:30"
 
+_MAX_NAMES = 20  # that a report lists
 _TIME = re.compile(r"(?:(?:(\d{1,4}):)?(\d{1,4}):)?(\d{1,9}\.?\d{0,9}|\.\d{1,9})s?")
 
 
@@ -36,14 +39,24 @@ def files_among(*given: Mask) -> list[Path]:
     return [as_path(data) for data in given if isinstance(data, str | os.PathLike)]
 
 
-def open_clip(clip: Data) -> Footage:
-    """The footage of a path, an array or a tensor, whatever it shows."""
-    return media.open_any(as_path(clip)) if isinstance(clip, str | os.PathLike) else media.from_array(clip)
+def open_clip(clip: Data, without: Sequence[Path] = ()) -> Footage:
+    """The footage of a path, an array or a tensor, whatever it shows. The files `without` are not a folder's frames."""
+    if not isinstance(clip, str | os.PathLike):
+        return media.from_array(clip)
+    path = as_path(clip)
+    footage = media.open_any(path, without)
+    if footage.kind != "folder":
+        return footage
+    contents = folder_contents(path, without)
+    names = [entry.name for entry in (*contents.videos, *contents.others)]
+    if len(names) > _MAX_NAMES:
+        names[_MAX_NAMES:] = [f"and {len(names) - _MAX_NAMES} more"]
+    return replace(footage, notes=(*footage.notes, f"Skipped, as not frames: {', '.join(names)}")) if names else footage
 
 
 def open_sphere(clip: Data, mask: Mask, settings: Settings) -> Footage:
     """The same with its layout, or an error that says what it is instead."""
-    footage, given = open_clip(clip), as_mask(mask)
+    footage, given = open_clip(clip, files_among(mask, settings.plate, settings.logo, settings.depth)), as_mask(mask)
     if isinstance(given, Path) and masks.is_recipe(given):
         given = masks.Recipe.load(given)
     if isinstance(given, masks.Recipe):

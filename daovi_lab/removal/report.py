@@ -16,6 +16,7 @@ class Report:
     dropped: list[str] = field(default_factory=list)  # what the input had and the output has not
     adapted: float | None = None  # what `adapt` gained on test holes, in dB; a loss is undone
     resumed: int = 0  # frames that an interrupted run had done
+    notes: list[str] = field(default_factory=list)  # how the input and the mask were understood, as sentences
 
     @property
     def seen(self) -> float:
@@ -29,13 +30,19 @@ class Report:
         self.invented_area += sum(each.area * each.invented for each in eyes) / len(eyes)
 
     def __str__(self) -> str:
-        frames = f"{self.frames} frame{'s' * (self.frames != 1)}" + f", resumed after {self.resumed}" * bool(
-            self.resumed
-        )
-        text = f"{frames}; {self.seen:.0%} of the hole was seen in other frames, {1 - self.seen:.0%} invented"
+        frames = "1 frame" if self.frames == 1 else f"{self.frames} frames"
+        if self.resumed:
+            frames += f", resumed after {self.resumed}"
+        if self.hole_area:
+            sentences = [
+                f"{frames}; {self.seen:.0%} of the hole was seen in other frames, {1 - self.seen:.0%} invented"
+            ]
+        else:
+            sentences = [f"{frames}; the mask marks nothing in them"]
         if self.adapted is not None:
-            gained = (
-                f"gained {self.adapted:.2f} dB on test holes" if self.adapted > 0 else "did not help, and was undone"
-            )
-            text += f". Adapting {gained}"
-        return f"{text}. Not kept: {', '.join(self.dropped)}" if self.dropped else text
+            gain = f"gained {self.adapted:.2f} dB on test holes" if self.adapted > 0 else "did not help, and was undone"
+            sentences.append(f"Adapting {gain}")
+        sentences += self.notes
+        if self.dropped:
+            sentences.append(f"Not kept: {', '.join(self.dropped)}")
+        return ". ".join(sentences)

@@ -12,23 +12,26 @@ from .._support.errors import InputError
 from .._support.settings import Settings
 from .._support.threads import ahead
 from ..media import Edit, Footage, Picture
+from ..media.files import are_consecutive
 from .inputs import Mask, as_mask, as_path, open_plate
 from .logo import Logo
 from .method import Method
-from .pipeline import Finished, fill_holes
+from .pipeline import Finished, Progress, fill_holes
 from .report import Report
 from .slots import Frames
 from .texture import Aids
 from .windows import MAX_REACH
 
+_TAKEN_AS_CLIP = "The folder was taken as one clip of consecutive frames"
+_TAKEN_AS_PHOTOS = "The folder was taken as separate photos, and each was filled alone"
 _BAR = "{percentage:3.0f}% {bar} {elapsed} so far, {remaining} to go"
 
 
 class Job:
     """Making one checks the mask and the settings, and loads the method."""
 
-    def __init__(self, footage: Footage, mask: Mask, settings: Settings, *, progress: bool) -> None:
-        self.footage, self.eyes, self.report, self.progress = footage, footage.eyes, Report(), progress
+    def __init__(self, footage: Footage, mask: Mask, settings: Settings, *, batch: bool | None, progress: bool) -> None:
+        self.footage, self.eyes, self.progress = footage, footage.eyes, progress
         shape = (settings.nadir, settings.grow, settings.bridge)
         self.holes = [
             masks.holes_of(footage, as_mask(mask), *shape, eye, progress=progress) for eye in range(len(self.eyes))
@@ -44,6 +47,12 @@ class Job:
         self.method = Method.load(settings, footage)
         if self.plate and not self.method.textures:
             raise InputError(f"the network in {settings.checkpoint} paints its own fill, and takes no plate")
+        notes = [*footage.notes, *(note for holes in self.holes for note in holes.notes)]
+        self.fills_alone = bool(batch)
+        if footage.kind == "folder" and footage.count > 1:
+            self.fills_alone = not are_consecutive(footage.files) if batch is None else batch
+            notes.append(_TAKEN_AS_PHOTOS if self.fills_alone else _TAKEN_AS_CLIP)
+        self.report = Report(notes=list(dict.fromkeys(notes)))
 
     def frames(self, eye: int, start: int) -> Frames:
         return zip(self.footage.one_eye(eye).pictures(start), self.holes[eye].read(start), strict=True)
@@ -56,20 +65,38 @@ class Job:
         """
         if span and self.method.settings.adapt:
             self._adapt()
-        first, aids = max(span.start - MAX_REACH, 0), Aids(eyes=len(self.eyes))
         with tqdm(
             total=len(span) * len(self.eyes), bar_format=_BAR, disable=not self.progress, leave=False, smoothing=0
         ) as bar:
-            streams = []
-            for index, (eye, holes) in enumerate(zip(self.eyes, self.holes, strict=True)):
-                own = replace(
-                    aids, eye=index, steady=holes.steady, again=None if holes.steady else partial(self.frames, index)
-                )
-                own = replace(own, plate=self.plate and eye.of(self.plate), before=before and eye.of(before))
-                streams.append(fill_holes(self.frames(index, first), self.method, bar.update, span, first, own))
-            finished = zip(*streams, strict=True) if span else iter(())
+            fill = self._each_alone if self.fills_alone else partial(self._as_clip, before=before)
+            finished = fill(span, bar.update) if span else iter(())
             with ahead(finished, early) if early else nullcontext(finished) as stream:
                 yield map(self._edits, stream)
+
+    def _as_clip(self, span: range, progress: Progress, before: Picture | None) -> Iterator[tuple[Finished, ...]]:
+        first, streams = max(span.start - MAX_REACH, 0), []
+        for index, aids in enumerate(self._aids()):
+            again = None if aids.steady else partial(self.frames, index)
+            aids = replace(aids, again=again, before=before and self.eyes[index].of(before))
+            streams.append(fill_holes(self.frames(index, first), self.method, progress, span, first, aids))
+        return zip(*streams, strict=True)
+
+    def _each_alone(self, span: range, progress: Progress) -> Iterator[tuple[Finished, ...]]:
+        eyes = [self.frames(index, span.start) for index in range(len(self.eyes))]
+        for number, *frames in zip(span, *eyes, strict=False):
+            streams = (
+                fill_holes([frame], self.method, progress, range(number, number + 1), number, aids)
+                for frame, aids in zip(frames, self._aids(), strict=True)
+            )
+            yield from zip(*streams, strict=True)
+
+    def _aids(self) -> list[Aids]:
+        """One for each eye. They share what has been invented, so that both eyes see the same texture."""
+        shared = Aids(eyes=len(self.eyes))
+        return [
+            replace(shared, eye=index, steady=holes.steady, plate=self.plate and eye.of(self.plate))
+            for index, (eye, holes) in enumerate(zip(self.eyes, self.holes, strict=True))
+        ]
 
     def _edits(self, eyes: tuple[Finished, ...]) -> list[Edit]:
         self.report.add(eyes)

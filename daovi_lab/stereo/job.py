@@ -1,8 +1,8 @@
 """From a rig's folder to folders of panoramas, depth maps and point clouds."""
 
+import io
 import math
 import os
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -14,8 +14,8 @@ from tqdm.auto import tqdm
 
 from .. import media, nets
 from .._support.devices import usable_device
-from .._support.errors import InputError, check_folder, suggestion
-from .._support.outputs import UNFINISHED
+from .._support.errors import InputError, suggestion
+from .._support.outputs import claim_file, claim_folder, resolved
 from ..media.footage import MAX_WIDTH
 from ..nets import RigMethod
 from .checking import Check, check
@@ -82,15 +82,17 @@ def check_rig(
     **options: Any,
 ) -> Check:
     """`check` a rig's `folder`, on a few frames from all over it. It can write a `picture` of the matches."""
-    recording, path = open_rig(folder, **options), Path(picture).expanduser() if picture else None
-    if path:
-        if path.suffix.lower() not in (".png", ".jpg"):
-            raise InputError(f"cannot write {path}: use .png or .jpg")
-        media.check_output(path, [file.parent for file in recording.frames[recording.names[0]]], overwrite=overwrite)
-    checked = _checked(recording)
-    if path:
-        with media.staged(path) as draft:
-            Image.fromarray(checked.picture()).save(draft)
+    recording = open_rig(folder, **options)
+    if not picture:
+        return _checked(recording)
+    path = Path(picture).expanduser()
+    if path.suffix.lower() not in (".png", ".jpg"):
+        raise InputError(f"cannot write {path}: use .png or .jpg")
+    if resolved(path).parent in map(resolved, _inputs(recording)):
+        raise InputError(f"{path} would be among the frames of a camera: choose another output")
+    with claim_file(path, overwrite=overwrite, inputs=_inputs(recording)) as claim:
+        checked = _checked(recording)
+        claim.draft.write_bytes(media.encoded(checked.picture(), path.suffix.lower()))
     return checked
 
 
@@ -105,10 +107,14 @@ def rig_depth(
     """Write `output`/panorama and `output`/inverse_depth for every frame in a rig's `folder`."""
     chosen, output = DepthSettings.checked(**settings), Path(output).expanduser()
     recording = open_rig(folder, **chosen.model_dump(include=set(RigOptions.model_fields)))
-    kinds = list(_KINDS)[: 2 + chosen.ply]
-    check_folder(output)
-    for kind in kinds:
-        _check_free(output / kind, recording, overwrite)
+    kinds = list(_KINDS) if chosen.ply else ["panorama", "inverse_depth"]
+    # Even without `ply`, an earlier run's point clouds must not stay beside new depth maps.
+    names = ["points/", *(f"{kind}/{name}{_KINDS[kind]}" for kind in kinds for name in recording.names)]
+    with claim_folder(output, names, overwrite=overwrite, inputs=_inputs(recording), shared=True) as claim:
+        return _write_depth(recording, chosen, [claim.draft / kind for kind in kinds], progress=progress)
+
+
+def _write_depth(recording: Recording, chosen: DepthSettings, folders: list[Path], *, progress: bool) -> DepthReport:
     rig, method = recording.rig, load_method(chosen.method, chosen.checkpoint, recording.rig)
     if chosen.refine:
         if (checked := _checked(recording)).hopeless:
@@ -117,29 +123,22 @@ def rig_depth(
     finder = DepthFinder(rig, method, chosen.depth_width, chosen.band, usable_device(chosen.device))
     width, known = chosen.width or min(natural_width(rig), MAX_WIDTH), 0.0
 
-    with ExitStack() as stack:
-        drafts = {kind: stack.enter_context(media.staged(output / kind)) for kind in kinds}
-        for draft in drafts.values():
-            draft.mkdir()
-        for name in tqdm(recording.names, unit="frame", disable=not progress, leave=False):
-            paths = {kind: draft / f"{name}{_KINDS[kind]}" for kind, draft in drafts.items()}
-            inverse = finder(images := recording.images(name))
-            panorama = stitch(rig, images, inverse, width)
-            paths["panorama"].write_bytes(media.encoded(media.to_frames(panorama), ".png"))
-            Image.fromarray(inverse.numpy()).save(paths["inverse_depth"])
-            if chosen.ply:
-                write_ply(paths["points"], *point_cloud(panorama, inverse))
-            known += float(torch.isfinite(inverse).float().mean())
+    for folder in folders:
+        folder.mkdir()
+    for name in tqdm(recording.names, unit="frame", disable=not progress, leave=False):
+        paths = {folder.name: folder / f"{name}{_KINDS[folder.name]}" for folder in folders}
+        inverse = finder(images := recording.images(name))
+        panorama = stitch(rig, images, inverse, width)
+        paths["panorama"].write_bytes(media.encoded(media.to_frames(panorama), ".png"))
+        Image.fromarray(inverse.numpy()).save(tiff := io.BytesIO(), "tiff")  # to a full disk, Pillow would cut it short
+        paths["inverse_depth"].write_bytes(tiff.getvalue())
+        if chosen.ply:
+            write_ply(paths["points"], *point_cloud(panorama, inverse))
+        known += float(torch.isfinite(inverse).float().mean())
     title = next((name for name, kind in _NETWORKS.items() if isinstance(method, kind)), "sweep")
     return DepthReport(len(recording.frames), title, known / len(recording.frames))
 
 
-def _check_free(folder: Path, recording: Recording, overwrite: bool) -> None:
-    check_folder(folder)
-    entries = [entry for entry in folder.glob("*") if not entry.name.startswith((UNFINISHED, ".DS_Store", "Thumbs.db"))]
-    if entries and any(folder.samefile(file.parent) for file in next(iter(recording.frames.values()))):
-        raise InputError(f"{folder} holds a camera's frames: choose another output")
-    if entries and not overwrite:
-        raise InputError(f"{folder} exists: choose another output, or pass --overwrite")
-    if foreign := [entry for entry in entries if entry.suffix != _KINDS[folder.name] or entry.is_dir()]:
-        raise InputError(f"will not replace {folder}: it holds {foreign[0].name}, which `depth` did not write")
+def _inputs(recording: Recording) -> list[Path]:
+    """The calibration, and each camera's folder."""
+    return [recording.calibration, *(file.parent for file in recording.frames[recording.names[0]])]
