@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from daovi_lab import InputError, motion, scenes, sphere
-from daovi_lab.scenes.solids import Solid, Thing
+from daovi_lab.scenes.things import Solid, Thing
 
 CAMERA = sphere.Equirectangular((96, 192))
 

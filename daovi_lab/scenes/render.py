@@ -1,13 +1,16 @@
-"""Pictures of a scene through any camera, with exact depth, pose, masks and flow."""
+"""Pictures of a scene through any camera, with exact depth, pose, masks and flow; and a real camera's flaws."""
 
 import math
 from dataclasses import dataclass
+from random import Random
 
+import cv2
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import sphere
+from .. import media, sphere
 from .._support.threads import parallel_map
 from ..sphere import Camera
 from .raycast import Hits, Instant
@@ -53,7 +56,7 @@ class View:
 
 
 def render(scene: Scene, time: float, camera: Camera) -> View:
-    """The scene at `time` seconds. Pixels on an outline take four more rays, which smooths it."""
+    """The scene at `time` seconds. Pixels on an outline take four more rays, for antialiasing."""
     size, instant = camera.size, Instant(scene, time)
     rotation, position = scene.camera_pose(time)
     middle = torch.tensor([[size[1] / 2, size[0] / 2], [size[1] / 2, size[0] / 2 + 1]])
@@ -72,7 +75,9 @@ def render(scene: Scene, time: float, camera: Camera) -> View:
 
     pixels = sphere.pixel_grid(size).flatten(0, 1)
     hits, colours, hole = shoot(pixels)
-    outlines = torch.stack([_outline((2 * layer.solid + layer.shaded).view(size)) for layer in hits]).flatten(1)
+    outlines = torch.stack(
+        [_outline(layer.solid.view(size)) | _outline(layer.shaded.view(size)) for layer in hits]
+    ).flatten(1)
     edge = outlines.any(0).nonzero()[:, 0]
     _, finer, touched = shoot((pixels[edge, None] + torch.tensor(_SUBPIXELS)).flatten(0, 1))
     colours[..., edge] = finer.unflatten(-1, (-1, 4)).mean(-1)
@@ -119,4 +124,33 @@ def film(scene: Scene, frames: int, width: int = 304, rate: float = 30.0) -> Fil
         view = render(scene, index / rate, camera)
         return view.seen.image, view.clean.image, view.hole
 
-    return Film(*map(torch.stack, zip(*parallel_map(pictures, range(frames)), strict=True)))
+    seen, clean, holes = zip(*parallel_map(pictures, range(frames)), strict=True)
+    return Film(torch.stack(seen), torch.stack(clean), torch.stack(holes))
+
+
+def add_flaws(frames: Tensor, seed: int, *, clean: bool = False) -> Tensor:
+    """Frames (T, 3, H, W) in 0 to 1 with seeded blur, shading, changing exposure, noise and compression.
+
+    `clean` ones have hardly any of the last two, like footage that has been shrunk from a far larger size.
+    """
+    random = Random(f"flaws {seed}")
+    noise = torch.Generator().manual_seed(random.getrandbits(32))
+    size, times = sphere.size_of(frames), torch.arange(len(frames)).view(-1, 1, 1, 1)
+
+    frames = torch.lerp(frames, sphere.soften(frames), random.uniform(-0.5, 0.6))  # below 0 this sharpens
+    shutter = random.choice([0, 0, 0.1, 0.2])  # motion blur
+    frames = torch.lerp(frames, torch.cat([frames[:1], frames[:-1]]), shutter)
+
+    # Vignetting: lenses shade the picture in a pattern that stays with the camera while the scene passes.
+    shading = sphere.resize(torch.randn(4, 8, generator=noise), size) * random.uniform(0, 0.06)
+    swing = random.choice([0, 0.02, 0.15]) * (times * random.uniform(0.02, 0.2) + random.uniform(0, math.tau)).sin()
+    flicker = random.choice([0, 0, 0.005]) * torch.randn(times.shape, generator=noise)
+    balance = 0.05 * torch.randn(3, 1, 1, generator=noise) + random.uniform(-0.3, 0.3)
+    frames = frames.clamp_min(0) ** random.uniform(0.8, 1.4) * (shading + swing + flicker + balance).exp()
+
+    grain, quality = (0.2, None) if clean else (random.choice([0.3, 0.5, 1, 2.5]), random.choice([None, None, 95, 85]))
+    stored = media.to_frames(frames + torch.randn(frames.shape, generator=noise) * grain / 255)
+    if quality:
+        files = (cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, quality])[1] for frame in stored)
+        stored = np.array([cv2.imdecode(file, cv2.IMREAD_COLOR) for file in files])
+    return media.to_tensor(stored)

@@ -1,4 +1,4 @@
-"""Seeded tiling textures, and lookups that blur them with distance so that they do not shimmer."""
+"""Seeded tiling textures, and mipmaps: look-ups that blur them with distance so that they do not alias."""
 
 import math
 from random import Random
@@ -21,9 +21,8 @@ def make_textures(random: Generator) -> Tensor:
     paving = _blocks(random, rows, rows - 2, tint=0.05) * (1 + 0.05 * grain + 0.07 * _noise(random, 1.4))
     bricks = _blocks(random, 12, 5, tint=0.05) * (1 + 0.06 * grain)
     planks = _blocks(random, 8, 1, tint=0.02) * (1 + 0.08 * _noise(random, 1.0))
-    leaves = (0.42 * _noise(random, 1.0)).exp() * torch.stack(
-        [1 + 0.15 * _noise(random, 1.3), grain * 0 + 1, grain * 0 + 1]
-    )
+    leaves = (0.42 * _noise(random, 1.0)).exp().repeat(3, 1, 1)
+    leaves[0] *= 1 + 0.15 * _noise(random, 1.3)  # some are redder
     cloth = (1 + 0.09 * _noise(random, 1.2)).expand(3, -1, -1)
     return torch.stack([paving, bricks, planks, leaves, cloth])
 
@@ -56,7 +55,7 @@ def _blocks(random: Generator, rows: int, columns: int, tint: float) -> Tensor:
     return shades[:, down.long(), across.long() % columns] * (0.5 + 0.5 * (to_joint * SIDE / 1.6).clamp_max(1))
 
 
-def blur_levels(textures: Tensor) -> Tensor:
+def mipmaps(textures: Tensor) -> Tensor:
     """Textures (K, 3, S, S) as one volume (3, K LEVELS, S + 2, S + 2), each level twice as blurred as the last."""
     frequency = torch.hypot(torch.fft.fftfreq(SIDE)[:, None], torch.fft.rfftfreq(SIDE))
     sigma = (0.4 * 2.0 ** torch.arange(LEVELS)).view(LEVELS, 1, 1, 1)
@@ -68,7 +67,6 @@ def look_up(volume: Tensor, kind: Tensor, u: Tensor, v: Tensor, footprint: Tenso
     """The colours (3, N) of textures `kind` at (u, v), for pixels that span `footprint`: all (N,), in tiles."""
     level = kind * LEVELS + (footprint * SIDE).log2().clamp(0, LEVELS - 1)
     scale = SIDE / (SIDE + 2)
-    grid = torch.stack(
-        [(2 * (u % 1) - 1) * scale, (2 * (v % 1) - 1) * scale, (2 * level + 1) / volume.shape[1] - 1], -1
-    )
+    x, y = (2 * (u % 1) - 1) * scale, (2 * (v % 1) - 1) * scale
+    grid = torch.stack([x, y, (2 * level + 1) / volume.shape[1] - 1], -1)
     return F.grid_sample(volume[None], grid[None, None, None], align_corners=False)[0, :, 0, 0]

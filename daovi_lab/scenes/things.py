@@ -1,14 +1,43 @@
-"""What stands and moves in a scene."""
+"""What stands and moves in a scene, built from boxes and capsules.
+
+Lengths are metres. y points down, and the ground is y = 0.
+"""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from random import Random
 
 import torch
+from torch import Tensor
 
 from .. import sphere
-from .solids import Pose, Solid, Thing, Triple
 from .textures import BRICKS, CLOTH, LEAVES, PLANKS
+
+Triple = tuple[float, float, float]
+Pose = tuple[Tensor, Tensor]  # rotation (..., 3, 3) and position (..., 3): from own axes to the world's
+
+
+@dataclass(frozen=True)
+class Solid:
+    """A box with these half sizes or, if `round`, a capsule of radius x whose axis runs y each way."""
+
+    half: Triple
+    colour: Triple
+    texture: int
+    round: bool = False
+    tile: float = 1.5  # the width of its texture
+
+
+@dataclass(frozen=True)
+class Thing:
+    """A named group of solids, and where they are at each time in seconds."""
+
+    name: str
+    solids: tuple[Solid, ...]
+    poses: Callable[[float], Pose]  # (K, 3, 3) and (K, 3)
+    unwanted: bool = False  # left out of the clean background
+
 
 PAINTS: list[Triple] = [(0.85, 0.2, 0.16), (0.14, 0.42, 0.75), (0.95, 0.7, 0.14), (0.1, 0.58, 0.52), (0.6, 0.3, 0.62)]
 SKINS: list[Triple] = [(0.9, 0.7, 0.58), (0.72, 0.52, 0.38), (0.45, 0.3, 0.22)]
