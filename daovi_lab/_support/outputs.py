@@ -29,8 +29,8 @@ class Claim:
     """The right to write one output. What is put at `draft` becomes the output when the claim ends without error."""
 
     draft: Path
-    workspace: Path  # a folder for the job's own use, which may hold what an interrupted job left there
-    resumable: bool  # whether to keep the workspace if the job fails; at first, whether it holds anything
+    workspace: Path  # a hidden folder for the job's use, which may hold what an interrupted job left there
+    resumable: bool  # whether to keep the workspace if the job fails; at first, whether something was left
 
 
 def resolved(path: str | os.PathLike[str]) -> Path:
@@ -223,14 +223,13 @@ def _lock(path: Path, target: Path) -> Iterator[Claim]:
             lock.acquire()
         except Timeout:
             raise InputError(f"another job is writing {path}") from None
-    workspace = scratch / "workspace"
-    claim = Claim(scratch / "draft" / f"new{path.suffix}", workspace, resumable=any(workspace.glob("*")))
+    draft = scratch / "draft" / f"new{path.suffix}"
+    shutil.rmtree(draft.parent, ignore_errors=True)  # of a process that was killed
+    claim = Claim(draft, scratch, resumable=any(entry.name != "lock" for entry in scratch.iterdir()))
     try:
         yield claim
     finally:
-        shutil.rmtree(claim.draft.parent, ignore_errors=True)
-        if not claim.resumable:
-            shutil.rmtree(claim.workspace, ignore_errors=True)
+        shutil.rmtree(draft.parent, ignore_errors=True)
         lock.release()
         if not claim.resumable:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -241,9 +240,7 @@ def _drafting(path: Path, target: Path) -> Iterator[Claim]:
     """A locked claim with no draft yet. Errors name the output, and not its draft."""
     with _lock(path, target) as claim:
         try:
-            shutil.rmtree(claim.draft.parent, ignore_errors=True)
             claim.draft.parent.mkdir()
-            claim.workspace.mkdir(exist_ok=True)
             yield claim
         except OSError as error:
             advice = ". Repeat the command to go on from where it stopped" if claim.resumable else ""
@@ -284,7 +281,7 @@ def _publish_folder(claim: Claim, target: Path, before: Versions, path: Path) ->
 
 def _set_aside(claim: Claim, target: Path, path: Path) -> InputError:
     """Keep a finished result under a free name, because something else has taken its place."""
-    free = (claim.workspace.parents[1] / f"{target.stem}-{number}{target.suffix}" for number in count(2))
+    free = (claim.workspace.parent / f"{target.stem}-{number}{target.suffix}" for number in count(2))
     claim.resumable = False
     kept = claim.draft.rename(next(name for name in free if not os.path.lexists(name)))
     return InputError(f"{path} was changed while the job ran, so it is left as it is. The result is in {kept}")

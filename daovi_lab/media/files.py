@@ -25,7 +25,7 @@ READ_SUFFIXES = (*VIDEO_SUFFIXES, ".avi", ".mts", ".m2ts", ".ts", ".mpg", ".wmv"
 _PAIRS = 5  # of neighbouring pictures, which vote on whether a folder is a clip
 _THUMBNAIL = (64, 32)  # width and height
 _MAX_TURN = 6  # columns of a thumbnail, or 34°, between two frames
-_MIN_CORRELATION = 0.5  # consecutive frames of real clips reach over 0.9, and unrelated panoramas under 0.4
+_MIN_CORRELATION = 0.6  # consecutive frames of real clips reach over 0.8, and unrelated panoramas about 0.1
 _MAX_COLOUR_STEP = 24  # levels of 255, between two frames' median colours
 
 
@@ -119,8 +119,8 @@ def _look_alike(first: Frame, second: Frame) -> bool:
     if np.abs(np.median(a, (0, 1)) - np.median(b, (0, 1))).max() > _MAX_COLOUR_STEP:
         return False
     a, b = (each - np.median(each, 1, keepdims=True) for each in (a, b))  # and all have a horizon
-    # Clipping keeps one strong edge, such as that of a hole that was painted over, from deciding.
-    a, b = ((each - cv2.GaussianBlur(each, (0, 0), 2)).clip(-4, 4) for each in (a, b))
+    # Coarse detail survives a small tilt. Clipping keeps one strong edge, as of a hole painted over, from deciding.
+    a, b = ((cv2.GaussianBlur(each, (0, 0), 0.7) - cv2.GaussianBlur(each, (0, 0), 3)).clip(-4, 4) for each in (a, b))
     covariance = max(np.mean(a * np.roll(b, turn, 1)) for turn in range(-_MAX_TURN, _MAX_TURN + 1))
     return bool(covariance >= _MIN_CORRELATION * np.sqrt(np.mean(a * a) * np.mean(b * b)))
 
