@@ -6,18 +6,22 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
 HASHED_SUFFIXES = {".py", ".jpg", ".safetensors"}
+# What training examples and test clips are made by. The lists are wide, since a stale example is a silent fault.
 EXAMPLES = (
-    *("sphere", "media", "scenes", "motion", "masks", "inpainting", "removal", "stereo", "assets/panoramas"),
-    *(
-        "experiments/cases.py",
-        "nets/completion.py",
-        "nets/inputs.py",
-        "training/clips.py",
-        "training/examples.py",
-        "training/inpainting.py",
-    ),
+    "sphere",
+    "media",
+    "scenes",
+    "motion",
+    "masks",
+    "nets",
+    "inpainting",
+    "removal",
+    "stereo",
+    "training",
+    "experiments/cases.py",
+    "assets/panoramas",
 )
-NETWORKS = (*EXAMPLES, "nets", "training", "assets/weights")
+NETWORKS = (*EXAMPLES, "experiments/train.py", "assets/weights")
 SCORES = (*NETWORKS, "experiments", "_support/settings.py")
 
 

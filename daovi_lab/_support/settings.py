@@ -1,5 +1,6 @@
 """The choices that a removal has. This module does not import torch, so that `--help` is quick."""
 
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -8,10 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from .errors import InputError
 
-Method = Literal["daovi", "propagate", "gfcip", "telea", "propainter", "sttn", "fuseformer"]
+Method = Literal["blend", "daovi", "propagate", "gfcip", "telea", "propainter", "sttn", "fuseformer"]
 Layout = Literal["mono", "top-bottom", "side-by-side"]
 Consistency = Literal["geodesic", "euclidean"]
-NETWORKS = ("daovi", "propainter", "sttn", "fuseformer")
+NETWORKS = ("blend", "daovi", "propainter", "sttn", "fuseformer")
 PAPER_EPSILON = 0.4  # degrees
 
 
@@ -32,13 +33,18 @@ class Checked(BaseModel):
     @classmethod
     def checked(cls, /, **fields: Any) -> Self:
         """These settings, or an `InputError` that names the first one at fault."""
+        return cls.checked_within("", fields)
+
+    @classmethod
+    def checked_within(cls, group: str, fields: Mapping[str, Any]) -> Self:
+        """`checked`, for settings whose names a user types after the prefix `group`."""
         try:
             return cls(**fields)
         except ValidationError as error:
             fault = error.errors()[0]
-        name = ".".join(map(str, fault["loc"]))
+        name, names = group + ".".join(map(str, fault["loc"])), [group + name for name in cls.names()]
         if fault["type"] == "extra_forbidden":
-            close = get_close_matches(name, cls.names(), 1) or [n for n in cls.names() if n.endswith(f".{name}")]
+            close = get_close_matches(name, names, 1) or [n for n in names if n.endswith(f".{name}")]
             hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(cls.model_fields)}"
             raise InputError(f"unknown setting {name!r}: {hint}")
         if fault["type"] == "value_error":
@@ -68,8 +74,9 @@ class Settings(Checked):
     nadir: float | None = Field(None, ge=0, le=90)
     grow: float | None = Field(None, ge=0, le=45)
     bridge: int = Field(0, ge=0, le=30)
+    invert: bool | None = None  # None: refuse a mask that marks most of the sphere
     projection: Layout | None = None
-    method: Method = "daovi"
+    method: Method = "blend"
     fill: Literal["texture", "smooth", "blur"] = "texture"
     plate: Path | None = None
     logo: Path | None = None
@@ -79,6 +86,7 @@ class Settings(Checked):
     adapt: float = Field(0, ge=0, le=86_400)
     epsilon: float = Field(PAPER_EPSILON, gt=0, le=180)
     consistency: Consistency = "geodesic"
+    quality: Literal["auto", "full", "fast", "draft"] = "auto"  # auto: full up to 2,048 pixels wide, and fast above
     working_width: int | None = Field(None, ge=128, le=2048)
     device: str = "cpu"
 
@@ -88,12 +96,12 @@ class Settings(Checked):
             raise ValueError("the euclidean consistency test is for the method gfcip only")
         if self.method not in NETWORKS and (self.checkpoint or self.adapt or self.depth != "motion"):
             raise ValueError(f"the method {self.method} has no network, so it takes no checkpoint, depth or adapt")
-        if self.method in NETWORKS[1:] and not self.checkpoint:
+        if self.method in ("propainter", "sttn", "fuseformer") and not self.checkpoint:
             raise ValueError(f"no weights ship for {self.method}: give a checkpoint from `daovi-lab train`")
         if self.logo and not self.nadir:
             raise ValueError("a logo lies on the nadir cap: give --nadir too")
-        if self.plate and (self.fill != "texture" or self.method not in ("daovi", "propagate")):
+        if self.plate and (self.fill != "texture" or self.method not in ("blend", "propagate")):
             raise ValueError(
-                "a plate takes the place of the texture of daovi or propagate, and goes with no other fill"
+                "a plate takes the place of the texture of blend or propagate, and goes with no other fill"
             )
         return self

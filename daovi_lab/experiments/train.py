@@ -5,12 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from .. import nets
 from .._support.errors import InputError
 from ..nets.checkpoints import Modify
+from ..removal.blend_task import BlendTask
 from ..stereo.pair_task import PairTask
 from ..stereo.rig_task import RigTask
-from ..training import CompletionTask, InpaintingTask, Task, Trained, TrainSettings, choose, train_with
+from ..training import CompletionTask, InpaintingTask, Task, Trained, TrainSettings, settings_for, train_with
 from ..training.run_folder import Record
 
 
@@ -29,12 +32,16 @@ def train(
     `settings` and the YAML `file` change the `preset`. `task` makes a task of your own from the settings,
     and `report` is called with each line of the log.
     """
-    return train_with(Path(output), choose(preset, file, **settings), task or make_task, report, progress=progress)
+    chosen = settings_for(Path(output), preset, file, settings)
+    return train_with(Path(output), chosen, task or make_task, report, progress=progress)
 
 
 def make_task(settings: TrainSettings, modify: Modify | None = None) -> Task:
     """The task for the network that the settings name, with its first weights. `modify` then alters the network."""
     design, network = settings.model, nets.build(settings.model)
+    if isinstance(network, nets.Inpainter):
+        nets.initialise_by_name(network, settings.seed)
+        torch.manual_seed(settings.seed)  # for a discriminator, and for what `modify` adds
     if settings.start:
         weights, needed = nets.load_network(settings.start).state_dict(), network.state_dict()
         given = [f"{name}." for name in ("flow_completion", "depth_completion") if getattr(settings, name)]
@@ -43,11 +50,11 @@ def make_task(settings: TrainSettings, modify: Modify | None = None) -> Task:
                 raise InputError(f"{settings.start} is another model than this run's: it has no weights for {name}")
             needed[name] = weights[name]
         network.load_state_dict(needed)
-    if isinstance(network, nets.Completion):
+    if isinstance(network, nets.Completion) and isinstance(design, nets.CompletionArchitecture):
         return CompletionTask(network, design)
-    if isinstance(network, nets.RigMethod):
+    if isinstance(network, nets.RigMethod) and isinstance(design, nets.RigArchitecture):
         return RigTask(network, design)
-    if isinstance(network, nets.Raft):
+    if isinstance(network, nets.Raft) and isinstance(design, nets.PairArchitecture):
         return PairTask(network, design)
     assert isinstance(network, nets.Inpainter)
     for part, path in (
@@ -58,4 +65,6 @@ def make_task(settings: TrainSettings, modify: Modify | None = None) -> Task:
             part.load_state_dict(nets.load_completion(path, part.field).state_dict())
     if modify:
         modify(network)
-    return InpaintingTask(network, settings.loss, settings.discriminator_width)
+    if isinstance(network, nets.BlendNet):
+        return BlendTask(network, settings.loss, settings.discriminator_width)
+    return InpaintingTask(network, settings.loss, settings.data, settings.discriminator_width)

@@ -1,4 +1,10 @@
-"""Geodesic Flow-Consistent Image Propagation: section 3.2 of the paper, Eq. 1 to 9."""
+"""Geodesic Flow-Consistent Image Propagation: section 3.2 of the paper, Eq. 1 to 9.
+
+A hidden pixel takes the colour that the flow F leads to in a neighbouring frame, if that can be trusted:
+
+    X′_t = 𝒲(X_{t+1}, F) · M_r + X_t · (1 - M_r)      Eq. 1
+    M_r = C1 and C2 and C3                             Eq. 2
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -16,9 +22,9 @@ from ..sphere import size_of
 class Conditions:
     """Which pixels (..., H, W) of a frame may take their colour from a neighbouring frame."""
 
-    c1: Tensor  # Eq. 7: the flow there and back agrees
+    c1: Tensor  # Eq. 7: the forward-backward error, as an angle on the sphere, is below ε
     c2: Tensor  # Eq. 8: the pixel is in the hole
-    c3: Tensor  # Eq. 9: where it goes is not
+    c3: Tensor  # Eq. 9: the place that the flow leads to is not in the neighbour's hole
 
     @property
     def reliable(self) -> Tensor:
@@ -48,7 +54,7 @@ def gfcip_step(
 ) -> tuple[Tensor, Conditions]:
     """Eq. 1: a frame (..., 3, H, W) with what one neighbour can give to its hole (..., H, W).
 
-    `there` and `back` are the flows (..., 3, H, W) to the neighbour and from it. `epsilon` is in degrees.
+    `there` is the flow (..., 3, H, W) to the neighbour, and `back` the flow from it. `epsilon` is in degrees.
     The paper does not say how 𝒲 interpolates. ProPainter takes the nearest pixel, which loses slow motion.
     """
     consistent = (

@@ -1,6 +1,7 @@
 """Random masks as in the paper: several shapes, each moving over the sphere on its own."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
@@ -39,9 +40,14 @@ def random_masks(
 
     `radius` is a range of degrees and `speed` of degrees a frame. Each shape stands still with chance `still`.
     """
-    holes = np.zeros((frames, *size), bool)
-    for drifter in drifters(seed, count, radius, speed, still):
-        for frame, hole in enumerate(holes):
+    return masks_at(range(frames), size, drifters(seed, count, radius, speed, still))
+
+
+def masks_at(frames: Sequence[int], size: Size, shapes: Sequence[Drifter]) -> Tensor:
+    """The holes (T, H, W) that `shapes` make in the frames with these indices."""
+    holes = np.zeros((len(frames), *size), bool)
+    for drifter in shapes:
+        for frame, hole in zip(frames, holes, strict=True):
             paint_polygon(hole, drifter.corners(frame))
     return torch.from_numpy(holes)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .. import sphere
 from .._support.threads import parallel_map
-from ..nets import Completion, Guesses
+from ..nets import Candidates, Completion
 from ..sphere import size_of
 from .completion import accumulate_over_time
 from .depth import CoarseFlow
@@ -43,7 +43,7 @@ def _length(vectors: Tensor) -> Tensor:
     return sphere.length(vectors.movedim(-3, -1))
 
 
-def flow_candidates(coarse: CoarseFlow) -> Guesses:
+def flow_candidates(coarse: CoarseFlow) -> Candidates:
     """Eleven candidates for the flow of each step, in degrees.
 
     Four come from other frames, and four more are those shifted to meet the flow round the hole. The rest
@@ -54,7 +54,7 @@ def flow_candidates(coarse: CoarseFlow) -> Guesses:
     depth_equations = ego.depth_equations(coarse.equations + OTHER_FRAMES_DEPTH * other_frames.sum(1))
     still = then_turn(torch.zeros_like(coarse.flow), coarse.rotation.mT)
 
-    def candidates(batch: slice) -> Guesses:
+    def candidates(batch: slice) -> Candidates:
         # Fields are (steps, candidates, channels, h, w).
         own, interpolated = coarse.equations[batch, None], coarse.flow[batch, None]
         others = sphere.soften(other_frames[batch])
@@ -81,10 +81,10 @@ def flow_candidates(coarse: CoarseFlow) -> Guesses:
             coarse.hidden[batch],
             sphere.area_weights(offsets.shape[-2], offsets.device).expand_as(depth_weight),
         ]
-        return Guesses(interpolated[:, 0] * DEGREES, offsets, torch.cat(cues, 1))
+        return Candidates(interpolated[:, 0] * DEGREES, offsets, torch.cat(cues, 1))
 
     batches = parallel_map(candidates, _batches(len(still)))
-    return Guesses(*map(torch.cat, zip(*batches, strict=True)))
+    return Candidates(*map(torch.cat, zip(*batches, strict=True)))
 
 
 def refine_motion(motion: Motion, coarse: CoarseFlow, network: Completion) -> Motion:
@@ -92,7 +92,7 @@ def refine_motion(motion: Motion, coarse: CoarseFlow, network: Completion) -> Mo
     candidates = flow_candidates(coarse)
 
     def corrected(batch: slice) -> tuple[Tensor, Tensor]:
-        change = _run(network, Guesses(*(field[batch] for field in candidates))) * coarse.hidden[batch] / DEGREES
+        change = _run(network, Candidates(*(field[batch] for field in candidates))) * coarse.hidden[batch] / DEGREES
         change = sphere.turn(change.movedim(1, -1), coarse.rotation[batch]).movedim(-1, 1)
         forward, backward = motion.forward[batch], motion.backward[batch]
         # The backward flow changes by the opposite amount, so the forward-backward error keeps its meaning.
@@ -105,7 +105,7 @@ def refine_motion(motion: Motion, coarse: CoarseFlow, network: Completion) -> Mo
     return Motion(torch.cat(forward), torch.cat(backward))
 
 
-def depth_candidates(measured: Tensor, flow: Tensor) -> Guesses:
+def depth_candidates(measured: Tensor, flow: Tensor) -> Candidates:
     """Four candidates for nearness from other frames, for a measurement (T, 2, h, w) and the forward flow."""
     nearness, weight = measured.split(1, 1)
     interpolated = sphere.interpolate(nearness, weight)
@@ -120,7 +120,7 @@ def depth_candidates(measured: Tensor, flow: Tensor) -> Guesses:
         weight,
         log_scale(sphere.shepard_filter(weight), 1e-3),
     ]
-    return Guesses(interpolated, offsets[:, :, None], torch.cat(cues, 1))
+    return Candidates(interpolated, offsets[:, :, None], torch.cat(cues, 1))
 
 
 def complete_depth(measured: Tensor, flow: Tensor, network: Completion | None = None) -> Tensor:
@@ -135,7 +135,7 @@ def complete_depth(measured: Tensor, flow: Tensor, network: Completion | None = 
     return torch.cat([torch.lerp(completed, nearness, weight).clamp(0, 1) * known, known], 1)
 
 
-def _run(network: Completion, candidates: Guesses) -> Tensor:
+def _run(network: Completion, candidates: Candidates) -> Tensor:
     """The network's answer on the candidates' device, wherever the network is."""
     device = next(network.parameters()).device
-    return network(Guesses(*(field.to(device) for field in candidates))).to(candidates.interpolated.device)
+    return network(Candidates(*(field.to(device) for field in candidates))).to(candidates.interpolated.device)

@@ -1,17 +1,31 @@
-"""Modules that take and return tensors: DAOVI, its parts, the baselines, and the networks that match pictures."""
+"""The networks. Read `daovi.py` first: it is Figure 2 of the paper, and each of its parts has a file beside it.
 
-from .architecture import ARCHITECTURES, Architecture
+`blend/` holds our own network, and `stereo/` those that match pictures.
+"""
+
+from .architecture import Architecture, FamilyArchitecture, InpainterArchitecture
 from .attention import DenseAttention, SparseAttention
 from .baselines import FuseFormer, Sttn
-from .checkpoints import SHIPPED, build, is_checkpoint, load_completion, load_inpainter, load_network, save_network
-from .codec import BlendDecoder, Encoder, RgbDecoder
-from .completion import Completion, Guesses
-from .daovi import Daovi, Inpainter
+from .blend.network import CUES, OFFERS, BlendArchitecture, BlendDecoder, Blended, BlendInputs, BlendNet, in_holes
+from .catalogue import ARCHITECTURES, architecture_of, build, initialise_by_name
+from .checkpoints import (
+    SHIPPED,
+    SHIPPED_DAOVI,
+    is_checkpoint,
+    load_blend,
+    load_completion,
+    load_inpainter,
+    load_network,
+    save_network,
+)
+from .completion import Candidates, Completion, CompletionArchitecture
+from .daovi import Daovi, Inpainter, Inputs, Painted
 from .deformable import DeformableConv
 from .discriminator import Discriminator
-from .inputs import CUES, OFFERS, Inputs, Painted, feature_size, in_holes
+from .encoder_decoder import Encoder, RgbDecoder, feature_size
 from .layers import ACDConv, SphereConv
-from .odafp import ODAFP, DistortionGuidance, OffsetNetwork, Sampling
+from .odafp import ODAFP, DistortionGuidance, OffsetNetwork, PropagationBranch, Sampling
+from .stereo.architecture import PairArchitecture, RigArchitecture
 from .stereo.matching import RigMethod
 from .stereo.omnimvs import OmniMvs
 from .stereo.raft import Raft
@@ -25,25 +39,36 @@ __all__ = [
     "ODAFP",
     "OFFERS",
     "SHIPPED",
+    "SHIPPED_DAOVI",
     "ACDConv",
     "Architecture",
+    "BlendArchitecture",
     "BlendDecoder",
+    "BlendInputs",
+    "BlendNet",
+    "Blended",
+    "Candidates",
     "Completion",
+    "CompletionArchitecture",
     "Daovi",
     "DeformableConv",
     "DenseAttention",
     "Discriminator",
     "DistortionGuidance",
     "Encoder",
+    "FamilyArchitecture",
     "FuseFormer",
-    "Guesses",
     "Inpainter",
+    "InpainterArchitecture",
     "Inputs",
     "OffsetNetwork",
     "OmniMvs",
     "Painted",
+    "PairArchitecture",
+    "PropagationBranch",
     "Raft",
     "RgbDecoder",
+    "RigArchitecture",
     "RigMethod",
     "RomniStereo",
     "Sampling",
@@ -52,10 +77,13 @@ __all__ = [
     "Sttn",
     "SweepNet",
     "VideoTransformer",
+    "architecture_of",
     "build",
     "feature_size",
     "in_holes",
+    "initialise_by_name",
     "is_checkpoint",
+    "load_blend",
     "load_completion",
     "load_inpainter",
     "load_network",

@@ -6,36 +6,41 @@ from torch import Tensor, nn
 
 from ..sphere import size_of
 from .architecture import Architecture
-from .codec import Encoder, RgbDecoder
-from .daovi import Inpainter
-from .inputs import Inputs, Painted
+from .daovi import Inpainter, Inputs, Painted
+from .encoder_decoder import Encoder, RgbDecoder
 from .layers import LEAK, SphereConv, activate
 from .transformer import VideoTransformer
 
 DIVISIONS = (1, 3, 6, 12)  # each of STTN's heads cuts a frame into this many patches each way
 
 
-def _blanked(inputs: Inputs) -> Tensor:
-    """The frames (B T, 3, H, W) in -1 to 1, with 0 in the holes."""
-    return ((2 * inputs.frames - 1) * ~inputs.holes[:, :, None]).flatten(0, 1)
+def _encoder_input(inputs: Inputs, design: Architecture) -> Tensor:
+    """The frames (B·T, 3, H, W) in -1 to 1, with 0 in the holes.
+
+    In the `residual` form the holes are smoothly filled, so a fourth channel says where they are.
+    """
+    frames, holes = 2 * inputs.frames - 1, inputs.holes[:, :, None]
+    return (torch.cat([frames, holes.float()], 2) if design.residual else frames * ~holes).flatten(0, 1)
 
 
 class FuseFormer(Inpainter):
     """Liu et al., 2021: dense attention among overlapping patches."""
 
+    design: Architecture
+
     def __init__(self, design: Architecture) -> None:
         super().__init__(design)
-        self.encoder = Encoder(3, design)
+        self.encoder = Encoder(4 if design.residual else 3, design)
         self.transformer = VideoTransformer(design, dense=True) if design.transformer else None
         self.decoder = RgbDecoder(design.features, design)
 
     def forward(self, inputs: Inputs, local: int | None = None) -> Painted:
         """Fill the clips. The order of the frames does not matter, so neither does `local`."""
-        clips = inputs.holes.shape[:2]
-        features = self.encoder(_blanked(inputs))[0].unflatten(0, clips)
+        batch_and_time = inputs.holes.shape[:2]
+        features = self.encoder(_encoder_input(inputs, self.design)).unflatten(0, batch_and_time)
         if self.transformer:
             features = self.transformer(features, torch.ones_like(features[:, 0, 0]))
-        return Painted(self.decoder(features.flatten(0, 1), size_of(inputs.frames)).unflatten(0, clips))
+        return Painted(self.decoder(features.flatten(0, 1), inputs.frames.flatten(0, 1)).unflatten(0, batch_and_time))
 
 
 class PatchBlock(nn.Module):
@@ -68,18 +73,21 @@ class PatchBlock(nn.Module):
 class Sttn(Inpainter):
     """The Spatial-Temporal Transformer Network (Zeng et al., 2020)."""
 
+    design: Architecture
+
     def __init__(self, design: Architecture) -> None:
         super().__init__(design)
-        widths = (3, *design.encoder_widths[:3], design.sttn_width or design.encoder_widths[3])
+        channels = 4 if design.residual else 3
+        widths = (channels, *design.encoder_widths[:3], design.sttn_width or design.encoder_widths[3])
         self.encoder = nn.Sequential()
         for inputs, outputs, stride in zip(widths, widths[1:], (2, 1, 2, 1), strict=False):
             self.encoder.extend(nn.Sequential(SphereConv(inputs, outputs, False, stride=stride), nn.LeakyReLU(LEAK)))
-        self.blocks = nn.ModuleList(PatchBlock(widths[-1]) for _ in range(design.blocks * design.transformer))
+        self.blocks = nn.ModuleList(PatchBlock(widths[-1]) for _ in range(design.blocks if design.transformer else 0))
         self.decoder = RgbDecoder(widths[-1], design)
 
     def forward(self, inputs: Inputs, local: int | None = None) -> Painted:
         """Fill the clips. The order of the frames does not matter, so neither does `local`."""
-        features = self.encoder(_blanked(inputs))
+        features = self.encoder(_encoder_input(inputs, self.design))
         for block in self.blocks:
             features = block(features, len(inputs.frames))
-        return Painted(self.decoder(features, size_of(inputs.frames)).unflatten(0, inputs.holes.shape[:2]))
+        return Painted(self.decoder(features, inputs.frames.flatten(0, 1)).unflatten(0, inputs.holes.shape[:2]))

@@ -12,38 +12,20 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from .._support.errors import InputError
-from ..media import staged
-from .architecture import Architecture
-from .baselines import FuseFormer, Sttn
+from .._support.errors import InputError, check_version
+from .._support.outputs import staged
+from .architecture import FamilyArchitecture
+from .blend.network import BlendNet
+from .catalogue import architecture_of, build, from_version_1
 from .completion import Completion, Field
-from .daovi import Daovi, Inpainter
-from .stereo.omnimvs import OmniMvs
-from .stereo.raft import Raft
-from .stereo.romnistereo import RomniStereo
-from .stereo.sweepnet import SweepNet
+from .daovi import Inpainter
 
-FORMAT_VERSION = 1
-SHIPPED = Path(__file__).parents[1] / "assets" / "weights" / "small.safetensors"
+FORMAT_VERSION = 2
+SHIPPED = Path(__file__).parents[1] / "assets" / "weights" / "small.safetensors"  # the blend network
+SHIPPED_DAOVI = SHIPPED.with_stem("daovi")
 _KEY = "daovi-lab"
-_CLASSES: dict[str, Callable[[Architecture], nn.Module]] = {
-    "sttn": Sttn,
-    "fuseformer": FuseFormer,
-    "sweepnet": SweepNet,
-    "omnimvs": OmniMvs,
-    "romnistereo": RomniStereo,
-    "raft": Raft,
-    "raft-stereo": Raft,
-}
 
 Modify = Callable[[Any], object]  # alters a newly built network in place
-
-
-def build(design: Architecture) -> nn.Module:
-    """The untrained network that `design` describes."""
-    if design.network.endswith("completion"):
-        return Completion("flow" if design.network == "flow-completion" else "depth")
-    return _CLASSES.get(design.network, Daovi)(design)
 
 
 def fingerprint(tensors: dict[str, Tensor]) -> str:
@@ -91,14 +73,13 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError):
         raise InputError(f"{path} is cut short, damaged, or not a safetensors file") from None
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}, from a newer daovi-lab: upgrade to read it")
+    check_version(path, version, FORMAT_VERSION)
     if checksum != fingerprint(tensors):
         raise InputError(f"{path} is damaged: its contents do not match its checksum")
     return tensors, notes
 
 
-def save_network(network: nn.Module, design: Architecture, path: str | os.PathLike[str], **notes: Any) -> None:
+def save_network(network: nn.Module, design: FamilyArchitecture, path: str | os.PathLike[str], **notes: Any) -> None:
     """Write a checkpoint, with any `notes` that JSON can hold."""
     write_tensors(Path(path), network.state_dict(), {"architecture": design.model_dump()} | notes)
 
@@ -112,7 +93,10 @@ def load_network(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None =
     tensors, notes = read_tensors(checkpoint_file(path))
     if not isinstance(notes.get("architecture"), dict):
         raise InputError(f"{path} holds no network: a run keeps that in model.safetensors")
-    design = Architecture.checked(**notes["architecture"] | switches)
+    stored = from_version_1(notes["architecture"]) if notes["version"] == 1 else notes["architecture"]
+    design = architecture_of(stored | switches)
+    if unused := design.unused() & switches.keys():
+        raise InputError(f"{path} holds {design.network}, which has no setting {min(unused)}")
     if design.modified_by and not modify:
         raise InputError(f"{path} was modified by {design.modified_by}: give that function to nets.load_inpainter")
     with torch.device("cpu" if modify else "meta"):  # ours allocate nothing until the weights are known to fit
@@ -129,11 +113,21 @@ def load_network(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None =
     return network.eval()
 
 
-def load_inpainter(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None = None, **switches: bool) -> Inpainter:
+def load_inpainter(
+    path: str | os.PathLike[str] = SHIPPED_DAOVI, modify: Modify | None = None, **switches: bool
+) -> Inpainter:
     """`load_network`, for one that fills holes. By default it is the shipped DAOVI."""
     network = load_network(path, modify, **switches)
     if not isinstance(network, Inpainter):
         raise InputError(f"{path} holds a {type(network).__name__} network, not one that fills frames")
+    return network
+
+
+def load_blend(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None = None, **switches: bool) -> BlendNet:
+    """`load_network`, for the method `blend`. By default it is the shipped one."""
+    network = load_network(path, modify, **switches)
+    if not isinstance(network, BlendNet):
+        raise InputError(f"{path} holds a {type(network).__name__} network, not one for blend")
     return network
 
 

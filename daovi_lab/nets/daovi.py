@@ -1,26 +1,45 @@
 """The network of Figure 2: encoder → ODAFP → sparse video transformer → decoder.
 
-GFCIP has no weights, and runs before this: see `inpainting.network`.
+GFCIP has no weights, and runs before it. `inpainting.daovi` joins the two.
 """
 
+from typing import ClassVar, NamedTuple
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import sphere
 from ..sphere import size_of
-from .architecture import Architecture
-from .codec import BlendDecoder, Encoder, RgbDecoder
+from .architecture import Architecture, InpainterArchitecture
 from .completion import Completion
-from .inputs import CUES, Inputs, Painted, in_holes
+from .encoder_decoder import Encoder, RgbDecoder
 from .odafp import ODAFP
 from .transformer import VideoTransformer
+
+
+class Inputs(NamedTuple):
+    """B clips of T frames. (h, w) is the `feature_size`. Nothing here has seen under a hole."""
+
+    frames: Tensor  # (B, T, 3, H, W) in 0 to 1: X′, the frames after GFCIP
+    holes: Tensor  # (B, T, H, W): M, true where the original frame is hidden
+    unfilled: Tensor  # (B, T, H, W): M̂, 1 where GFCIP found no colour
+    to_next: Tensor  # (B, T, 3, h, w): the flow (x, y) to the next frame in feature pixels, and its validity V
+    to_previous: Tensor  # (B, T, 3, h, w): likewise, to the previous frame
+    depth: Tensor  # (B, T, 2, h, w): nearness in 0 to 1, and whether it is known
+
+
+class Painted(NamedTuple):
+    """A network's output."""
+
+    frames: Tensor  # (B, T, 3, H, W): X̂. The decoder paints outside the holes too.
 
 
 class Inpainter(nn.Module):
     """A network that fills holes, with the frozen networks that complete flow and depth for it, if it has them."""
 
-    def __init__(self, design: Architecture) -> None:
+    staged_by: ClassVar[str | None] = None  # a subclass of `inpainting.Staged`, if its inputs are not the paper's
+
+    def __init__(self, design: InpainterArchitecture) -> None:
         super().__init__()
         self.design = design
         self.flow_completion = Completion("flow").requires_grad_(False) if design.flow_completion else None
@@ -28,34 +47,38 @@ class Inpainter(nn.Module):
 
 
 class Daovi(Inpainter):
-    """DAOVI, or with its sphere-aware parts off, ProPainter."""
+    """DAOVI. With its sphere-aware parts switched off, it is ProPainter."""
+
+    design: Architecture
 
     def __init__(self, design: Architecture) -> None:
         super().__init__(design)
-        self.encoder = Encoder(5 + CUES * design.blends, design)
+        self.encoder = Encoder(5, design)  # it reads RGB, M and M̂
         self.odafp = ODAFP(design) if design.odafp else None
         self.transformer = VideoTransformer(design) if design.transformer else None
-        self.decoder = BlendDecoder(design) if design.blends else RgbDecoder(design.features, design)
+        self.decoder = RgbDecoder(design.features, design)
 
     def forward(self, inputs: Inputs, local: int | None = None) -> Painted:
-        """Fill the clips. If only the first `local` frames are consecutive, the rest serve as references."""
-        clips, masks = inputs.holes.shape[:2], torch.stack([inputs.holes.float(), inputs.unfilled], 2)
-        # Cues with about zero mean and unit spread are learned from sooner.
-        cues = 3 * inputs.cues.flatten(0, 3).index_select(0, inputs.holes.flatten().nonzero()[:, 0]) - 1.2
-        pictures = in_holes(F.pad(cues, (5, 0)), inputs.holes)
-        pictures[..., :5] = torch.cat([2 * inputs.frames - 1, masks], 2).movedim(2, -1)
-        features, early = self.encoder(pictures.flatten(0, 1).permute(0, 3, 1, 2))
-        features, masks = features.unflatten(0, clips), sphere.resize(masks, size_of(features))
+        """Fill the clips. The first `local` frames are consecutive, and any others are reference frames."""
+        batch, count = inputs.holes.shape[:2]
+        local = local or count
+        masks = torch.stack([inputs.holes.float(), inputs.unfilled], 2)  # (B, T, 2, H, W)
 
+        # The encoder and the decoder see one frame at a time, so time is folded into the batch for them.
+        pictures = torch.cat([2 * inputs.frames - 1, masks], 2)
+        features = self.encoder(pictures.flatten(0, 1)).unflatten(0, (batch, count))  # (B, T, C, h, w)
+        masks = sphere.resize(masks, size_of(features))
+
+        # ODAFP follows the flow, which joins only the local frames.
         if self.odafp:
-            near: list[Tensor] = [features, masks, inputs.to_next, inputs.to_previous, inputs.depth]
-            carried = self.odafp(*(part[:, :local] for part in near))
-            references = features[:, carried.shape[1] :]
-            features = torch.cat([carried, references], 1) if references.numel() else carried
-        if self.transformer:
-            # Training scores the references too; otherwise only the local frames need filling.
-            features = self.transformer(features, masks[:, : None if self.training else local, 0].amax(1))
+            parts = (features, masks, inputs.to_next, inputs.to_previous, inputs.depth)
+            propagated = self.odafp(*(part[:, :local] for part in parts))
+            features = torch.cat([propagated, features[:, local:]], 1)
 
-        if self.design.blends:
-            return self.decoder(features.flatten(0, 1), early, cues, inputs)
-        return Painted(self.decoder(features.flatten(0, 1), size_of(inputs.frames)).unflatten(0, clips))
+        # The transformer reads all frames. Training scores the references too, so then their holes count.
+        if self.transformer:
+            holes = masks[:, :, 0] if self.training else masks[:, :local, 0]
+            features = self.transformer(features, holes.amax(1))
+
+        frames = self.decoder(features.flatten(0, 1), inputs.frames.flatten(0, 1))
+        return Painted(frames.unflatten(0, (batch, count)))

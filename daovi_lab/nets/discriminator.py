@@ -9,7 +9,10 @@ from .layers import LEAK
 
 
 class Discriminator(nn.Module):
-    """Six 3-D convolutions that score patches of space and time: high for real, low for filled."""
+    """Six 3-D convolutions that score patches of space and time: high for real, low for filled.
+
+    Spectral normalisation limits how fast a score can change with the picture, which steadies adversarial training.
+    """
 
     def __init__(self, width: int = 32) -> None:
         super().__init__()

@@ -1,7 +1,6 @@
-"""Convolutions that know a panorama has no edge."""
+"""Convolutions for panoramas, which have no edge: past the seam or a pole, the picture goes on."""
 
-import math
-from functools import lru_cache
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -10,13 +9,30 @@ from torch import Tensor, nn
 from .. import sphere
 from ..sphere import Size, size_of
 
-LEAK = 0.2
+LEAK = 0.2  # the slope of the leaky ReLU below zero
 
 
-@lru_cache(maxsize=64)
-@torch.inference_mode(False)
+def activate(features: Tensor) -> Tensor:
+    return F.leaky_relu(features, LEAK)
+
+
+def concat(*features: Tensor) -> Tensor:
+    """`torch.cat(features, 1)` for maps (N, C, H, W). The channels stay last in memory, which convolutions prefer."""
+    return torch.cat([part.permute(0, 2, 3, 1) for part in features], -1).permute(0, 3, 1, 2)
+
+
+def stack(features: list[Tensor], dim: int = 0) -> Tensor:
+    """`torch.stack(features, dim)` for maps (N, C, H, W), with the channels last in memory. `dim` is 0 or 1."""
+    return torch.stack([part.permute(0, 2, 3, 1) for part in features], dim).permute(0, 1, 4, 2, 3)
+
+
+@cache
+@torch.inference_mode(False)  # or a first call in that mode would spoil later gradients
 def padded_index(size: Size, rows: int, columns: int, on_sphere: bool, device: torch.device) -> Tensor:
-    """Which pixel each place of a padded picture shows, (H + 2 rows, W + 2 columns). H·W stands for none."""
+    """For each place of a padded map (H + 2 rows, W + 2 columns), the index of the pixel that it shows.
+
+    On a flat picture the padding shows no pixel, and gets the index H·W. The table is cached, so it is only read.
+    """
     height, width = size
     if not on_sphere:
         index = torch.arange(height * width, device=device).view(size)
@@ -27,54 +43,36 @@ def padded_index(size: Size, rows: int, columns: int, on_sphere: bool, device: t
 
 
 def pad(features: Tensor, rows: int, columns: int, on_sphere: bool) -> Tensor:
-    """Pad (N, C, H, W) across the seam and the poles, or else with zeros.
+    """Pad (N, C, H, W) across the seam and the poles as `sphere.pad` does, or else with zeros.
 
-    This is `sphere.pad` as one lookup, which keeps the channels last in memory: there, a CPU convolves twice as fast.
+    This is the paper's circular padding. It is done as one lookup, which keeps the channels last in memory.
     """
     if not on_sphere:
         return F.pad(features, (columns, columns, rows, rows)).contiguous(memory_format=torch.channels_last)
     index = padded_index(size_of(features), rows, columns, True, features.device)
-    pixels = features.permute(0, 2, 3, 1).flatten(1, 2).contiguous()
+    pixels = features.permute(0, 2, 3, 1).flatten(1, 2).contiguous()  # (N, H·W, C)
     return pixels.index_select(1, index.flatten()).unflatten(1, index.shape).permute(0, 3, 1, 2)
 
 
-def enlarge(features: Tensor, size: Size, on_sphere: bool) -> Tensor:
-    """Double (N, C, h, w) bilinearly, to a `size` that was halved and rounded up."""
-    rim = 2 * on_sphere
-    doubled = F.interpolate(pad(features, 1, 1, True) if on_sphere else features, scale_factor=2.0, mode="bilinear")
-    return doubled[..., rim : rim + size[0], rim : rim + size[1]]
-
-
-def enlarge_at(features: Tensor, size: Size, pixels: Tensor, on_sphere: bool) -> Tensor:
-    """`enlarge`, for only some `pixels` (P,) of the flattened (N, H, W): (P, C)."""
-    padded = pad(features, 1, 1, on_sphere)
-    height, width = size_of(padded)
-    picture, y, x = pixels // (size[0] * size[1]), pixels // size[1] % size[0], pixels % size[1]
-    # The nearest coarse pixel has 3/4 of the weight each way, and the next nearest the rest.
-    nearest, across, down = (picture * height + y // 2 + 1) * width + x // 2 + 1, x % 2 * 2 - 1, (y % 2 * 2 - 1) * width
-    table = padded.permute(0, 2, 3, 1).flatten(0, 2)
-    taps = (table.index_select(0, nearest + step) for step in (0, across, down, across + down))
-    return torch.lerp(torch.lerp(next(taps), next(taps), 0.25), torch.lerp(next(taps), next(taps), 0.25), 0.25)
-
-
-def join(*features: Tensor) -> Tensor:
-    """Concatenate the channels of (N, C, H, W), keeping them last in memory."""
-    return torch.cat([part.permute(0, 2, 3, 1) for part in features], -1).permute(0, 3, 1, 2)
-
-
-def activate(features: Tensor) -> Tensor:
-    return F.leaky_relu(features, LEAK)
+def upsample(features: Tensor, size: Size, on_sphere: bool) -> Tensor:
+    """Double the size of (N, C, h, w) bilinearly. `size` is the result's, which may be odd."""
+    if on_sphere:
+        doubled = F.interpolate(pad(features, 1, 1, True), scale_factor=2.0, mode="bilinear")[..., 2:, 2:]
+    else:
+        doubled = F.interpolate(features, scale_factor=2.0, mode="bilinear")
+    return doubled[..., : size[0], : size[1]]
 
 
 @torch.no_grad()
-def _start(layer: nn.Conv2d, gain: float) -> None:
+def he_initialise(layer: nn.Conv2d, gain: float) -> None:
+    """He's initialisation, which keeps the variance of the activations, times `gain`. The bias is zero."""
     if not layer.weight.is_meta:  # there it would import torch's compiler, which takes over a second
         nn.init.kaiming_normal_(layer.weight, LEAK).mul_(gain)
     layer.get_parameter("bias").zero_()
 
 
 class SphereConv(nn.Conv2d):
-    """A 3×3 convolution of (N, C, H, W), padded by `pad`. `gain` scales its first weights; 0 starts it silent."""
+    """A 3×3 convolution of (N, C, H, W), padded by `pad`. `gain` scales its initial weights."""
 
     def __init__(
         self,
@@ -87,12 +85,44 @@ class SphereConv(nn.Conv2d):
         groups: int = 1,
         gain: float = 1.0,
     ) -> None:
+        self.on_sphere, self.gain = on_sphere, gain
         super().__init__(inputs, outputs, 3, stride, dilation=dilation, groups=groups)
-        self.on_sphere = on_sphere
-        _start(self, gain)
+
+    def reset_parameters(self) -> None:
+        he_initialise(self, self.gain)
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(pad(input, self.dilation[0], self.dilation[1], self.on_sphere))
+
+
+class ACDConv(nn.Module):
+    """Adaptively Combined Dilated Convolution (Zhuang et al., 2022): four dilations, mixed by attention.
+
+        y_k = ReLU(conv_k(x)),    a = softmax over k of MLP(mean of the y_k over the picture),    y = Σ_k a_k y_k
+
+    A panorama stretches things sideways, so most of the dilations are wide. The original also has batch
+    normalisation. This has none, so that it can train on one clip at a time and inside a recurrence.
+    """
+
+    DILATIONS = ((1, 1), (1, 2), (1, 4), (2, 1))  # (rows, columns)
+
+    def __init__(self, channels: int, on_sphere: bool = True) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(SphereConv(channels, channels, on_sphere, dilation=d) for d in self.DILATIONS)
+        squeezed = max(channels // 16, 32)
+        self.attention = nn.Sequential(
+            nn.Linear(channels, squeezed),
+            nn.ReLU(),
+            nn.Linear(squeezed, len(self.DILATIONS) * channels),
+            nn.Unflatten(1, (len(self.DILATIONS), channels)),
+            nn.Softmax(1),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(N, C, H, W) to the same shape."""
+        branches = stack([branch(features).relu() for branch in self.branches], 1)  # (N, 4, C, H, W)
+        weights = self.attention(branches.mean((1, 3, 4)))  # (N, 4, C): the same all over the picture
+        return (branches * weights[..., None, None]).sum(1)
 
 
 def pad_band(features: Tensor, rim: int, wraps: bool) -> Tensor:
@@ -114,7 +144,7 @@ class BandConv(nn.Conv2d):
     def __init__(self, inputs: int, outputs: int, wraps: bool, *, dilation: int = 1, gain: float = 1.0) -> None:
         super().__init__(inputs, outputs, 3, padding=(dilation, 0 if wraps else dilation), dilation=dilation)
         self.wraps = wraps
-        _start(self, gain)
+        he_initialise(self, gain)
 
     def forward(self, input: Tensor) -> Tensor:
         if self.wraps:  # as `sphere.pad`, but it keeps the channels last in memory
@@ -122,41 +152,3 @@ class BandConv(nn.Conv2d):
             pixels = input.permute(0, 2, 3, 1)
             input = torch.cat([pixels[:, :, -rim:], pixels, pixels[:, :, :rim]], 2).permute(0, 3, 1, 2)
         return super().forward(input)
-
-
-class ACDConv(nn.Module):
-    """Adaptively Combined Dilated Convolution (Zhuang et al., 2022): four dilations, mixed by attention.
-
-    The original normalises by batch. This does not, so that it trains one clip at a time and inside a recurrence.
-    """
-
-    DILATIONS = ((1, 1), (1, 2), (1, 4), (2, 1))
-
-    def __init__(self, channels: int, on_sphere: bool = True) -> None:
-        super().__init__()
-        self.branches = nn.ModuleList(SphereConv(channels, channels, on_sphere, dilation=d) for d in self.DILATIONS)
-        squeezed = max(channels // 16, 32)
-        self.attention = nn.Sequential(
-            nn.Linear(channels, squeezed),
-            nn.ReLU(),
-            nn.Linear(squeezed, len(self.DILATIONS) * channels),
-            nn.Unflatten(1, (len(self.DILATIONS), channels)),
-            nn.Softmax(1),  # (N, 4, C): a weight for each branch and channel, the same all over the picture
-        )
-
-    def forward(self, features: Tensor) -> Tensor:
-        """(N, C, H, W) to the same shape."""
-        branches = torch.stack([branch(features).relu().permute(0, 2, 3, 1) for branch in self.branches], 1)
-        weights = self.attention(branches.mean((1, 2, 3)))
-        return (branches * weights[:, :, None, None]).sum(1).permute(0, 3, 1, 2)
-
-
-def shares_from(logits: Tensor, dim: int, keep: float) -> Tensor:
-    """How far to move from a first guess towards each of K others, given a logit for each along `dim`.
-
-    It is a softmax in which the first guess has the logit `keep`, less its value at zero logits. So a
-    silent network changes nothing, and a trained one cannot go far past any guess.
-    """
-
-    odds = logits.float().clamp_max(30).exp()
-    return odds / (odds.sum(dim, keepdim=True) + math.exp(keep)) - 1 / (logits.shape[dim] + math.exp(keep))

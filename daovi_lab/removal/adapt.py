@@ -18,20 +18,21 @@ from .. import masks
 from .._support.errors import InputError
 from .._support.threads import MAX_WORKERS, parallel_map
 from ..media import Footage, Frame, Hole
-from ..nets import Inpainter
+from ..nets import BlendNet, Inpainter
 from ..sphere import Size
-from ..training.clips import chosen_stretches, to_bytes
+from ..training.clips import segments_of, to_bytes
+from ..training.distributed import ProcessGroup
 from ..training.examples import Cache, Material
-from ..training.inpainting import InpaintingTask
+from ..training.inpainting import InpaintingTask, ReconstructionTask
 from ..training.loop import fit, validate
+from ..training.presets import choose
 from ..training.run_folder import RunFolder
-from ..training.settings import choose
-from ..training.team import Team
+from .blend_task import BlendTask
 from .method import Method
 from .sizes import blank
 
-STRETCH = 24  # frames
-MAX_STRETCHES = 16
+SEGMENT = 24  # frames
+MAX_SEGMENTS = 16
 PREPARING = 0.45  # of the time goes into examples
 HELD_OUT = 4  # one example in this many only judges whether the tuning helped
 MAX_EXAMPLES = 200
@@ -48,21 +49,29 @@ class Adapted:
 def adapt(method: Method, footage: Footage, frames: Iterable[tuple[Frame, Hole]], seconds: float) -> Adapted:
     """Tune the method's network for about `seconds`, once `frames` and their holes have been read."""
     assert method.network is not None
-    design, team = method.network.design, Team(method.device)
+    design, group = method.network.design, ProcessGroup(method.device)
     if footage.count < design.frames:
         raise InputError(f"adapting needs {design.frames} frames or more, and the clip has {footage.count}")
-    length = min(max(STRETCH, design.frames), footage.count)
-    settings = choose("small" if design.blends else "paper-mini", **{"data.flow": str(method.settings.flow)})
-    task = InpaintingTask(copy.deepcopy(method.network).cpu(), settings.loss.model_copy(update={"adversarial": 0}))
+    length = min(max(SEGMENT, design.frames), footage.count)
+    network, flow = copy.deepcopy(method.network).cpu(), {"flow": str(method.settings.flow)}
+    if isinstance(network, BlendNet):
+        settings = choose("small", data=flow, learning_rate=4e-4)
+        task: ReconstructionTask = BlendTask(network, settings.loss)
+    else:
+        settings = choose(
+            "daovi", data=flow | {"propagation_frames": length}, model=design, learning_rate=1e-4, batch=1
+        )
+        task = InpaintingTask(network, settings.loss, settings.data)
 
     with tempfile.TemporaryDirectory(prefix="daovi-lab-adapt-") as scratch, torch.random.fork_rng([]):
         cache = Cache(Path(scratch), shared=False)
-        stretches = _store_stretches(frames, footage, length, method.working_size(footage.size), cache)
+        segments = _store_segments(frames, footage, length, method.working_size(footage.size), cache)
         began = time.perf_counter()
 
+        @torch.no_grad()
         def example(number: int) -> Path:
-            turn, which = divmod(number, len(stretches))
-            material = Material(stretches[which], number, turn % 2 == 1, settings.data, cache)
+            turn, which = divmod(number, len(segments))
+            material = Material(segments[which], number, turn % 2 == 1, settings.data, cache)
             cache.write(path := cache.path("example", number), task.prepare(material))
             return path
 
@@ -71,30 +80,25 @@ def adapt(method: Method, footage: Footage, frames: Iterable[tuple[Frame, Hole]]
         while not examples or (time.perf_counter() - began < PREPARING * seconds and len(examples) < MAX_EXAMPLES):
             examples += parallel_map(example, list(islice(numbers, at_once)))
         held_out = examples[::HELD_OUT]
-        before = validate(task.to(team.device), held_out, team)[0]["hole_psnr"]
+        before = validate(task.to(group.device), held_out, group.device)[0]["hole_psnr"]
 
         left = max(0.9 * seconds - (time.perf_counter() - began), 1e-3)
-        changes = {
-            "model": design,
-            "steps": None,
-            "minutes": left / 60,
-            "learning_rate": 4e-4 if design.blends else 1e-4,
-        }
+        changes = {"model": design, "steps": None, "minutes": left / 60}
         changes |= {"validate_every": 10**9, "save_every": seconds}
         run = RunFolder(cache.folder / "run", settings.model_copy(update=changes))
-        fit(task, [path for path in examples if path not in held_out], held_out, run, team)
+        fit(task, [path for path in examples if path not in held_out], held_out, run, group)
         gain = run.records()[-1]["validation"]["hole_psnr"] - before
     return Adapted(task.network.eval() if gain > 0 else method.network, gain)
 
 
-def _store_stretches(
+def _store_segments(
     frames: Iterable[tuple[Frame, Hole]], footage: Footage, length: int, size: Size, cache: Cache
 ) -> list[Path]:
-    """Files of stretches at the working size, spread evenly over the clip."""
+    """Files of segments at the working size, spread evenly over the clip."""
     whole, files = footage.count // length, []
-    wanted = torch.linspace(0, whole - 1, min(whole, MAX_STRETCHES)).round().long().tolist()
-    for index, stretch in enumerate(chosen_stretches(iter(frames), length, wanted)):
-        small = [(to_bytes(blank(frame, hole), size), torch.tensor(masks.fit(hole, size))) for frame, hole in stretch]
+    wanted = torch.linspace(0, whole - 1, min(whole, MAX_SEGMENTS)).round().long().tolist()
+    for index, segment in enumerate(segments_of(iter(frames), length, wanted)):
+        small = [(to_bytes(blank(frame, hole), size), torch.tensor(masks.fit(hole, size))) for frame, hole in segment]
         pictures, hidden = map(torch.stack, zip(*small, strict=True))
         files.append(cache.path("frames", index))
         cache.write(files[-1], {"frames": pictures, "hidden": hidden})

@@ -11,7 +11,7 @@ from .._support.devices import usable_device
 from .._support.errors import InputError
 from .._support.settings import NETWORKS, Settings
 from ..media import Footage
-from ..motion import DepthSource, FlowEstimator, Measured, find_depth, find_estimator, measure
+from ..motion import DepthSource, FlowEstimator, PairFlow, find_depth, find_estimator, measure
 from ..nets.checkpoints import Modify
 from ..sphere import Size
 from .propagate import DRIFT_PASSES
@@ -30,7 +30,7 @@ class Method:
     depth: DepthSource | None  # None: from motion, if the network reads depth at all
     draft: bool = False  # for a quick look: a smaller working size, and no correction of drift
     hurried: bool = False  # for large frames: likewise but less so, and only the parts of the network that pay
-    measure: Callable[[Tensor, Tensor, FlowEstimator], tuple[Measured, Measured]] = measure  # or one that remembers
+    measure: Callable[[Tensor, Tensor, FlowEstimator], tuple[PairFlow, PairFlow]] = measure  # or one that remembers
 
     @classmethod
     def load(cls, settings: Settings, footage: Footage | None = None, modify: Modify | None = None) -> "Method":
@@ -39,11 +39,15 @@ class Method:
         hurried = footage is not None and footage.eyes[0].size[1] > LARGE and not settings.working_width
         if settings.method not in NETWORKS:
             return cls(settings, device, estimator, None, None, hurried=hurried)
-        as_shipped = not (settings.checkpoint or settings.adapt) and settings.depth == "motion"
-        switches = {"odafp": False, "transformer": False} if hurried and as_shipped else {}
-        network = nets.load_inpainter(settings.checkpoint or nets.SHIPPED, modify, **switches).to(device)
+        shipped = nets.SHIPPED_DAOVI if settings.method == "daovi" else nets.SHIPPED
+        as_shipped = settings.method == "blend" and not (settings.checkpoint or settings.adapt)
+        lighter = hurried and as_shipped and settings.depth == "motion"
+        switches = {"odafp": False, "transformer": False} if lighter else {}
+        network = nets.load_inpainter(settings.checkpoint or shipped, modify, **switches).to(device)
         if "method" in settings.model_fields_set and network.design.network != settings.method:
             raise InputError(f"{settings.checkpoint} holds {network.design.network}, not {settings.method}")
+        if "epsilon" in settings.model_fields_set:  # else it keeps the threshold that it was trained with
+            network.design = network.design.model_copy(update={"epsilon": settings.epsilon})
         if settings.depth not in ("motion", "none") and not network.design.reads_depth:
             raise InputError(f"the network in {settings.checkpoint} takes no depth")
         return cls(settings, device, estimator, network, find_depth(settings.depth, footage), hurried=hurried)
@@ -60,12 +64,9 @@ class Method:
     @property
     def textures(self) -> bool:
         """The paper's methods and the baselines keep their own fill, so that they are scored as they are."""
-        ours = self.network.design.blends if self.network else self.settings.method == "propagate"
+        ours = isinstance(self.network, nets.BlendNet) if self.network else self.settings.method == "propagate"
         return ours and self.settings.fill == "texture"
 
     @property
     def epsilon(self) -> float:
-        """A network keeps the threshold that it was trained with, unless the user gives one."""
-        if self.network and "epsilon" not in self.settings.model_fields_set:
-            return self.network.design.epsilon
-        return self.settings.epsilon
+        return self.network.design.epsilon if self.network else self.settings.epsilon

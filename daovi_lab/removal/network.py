@@ -1,4 +1,4 @@
-"""Run a network over a shot. Training prepares its examples with the same code."""
+"""Run the blend network over a shot. Its training prepares examples with the same code."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -7,11 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import motion, sphere
 from .._support.threads import MAX_WORKERS, parallel_map
-from ..inpainting.gfcip import gfcip
-from ..motion import Measured, Motion, Survey
-from ..nets import Inpainter, Inputs, feature_size, in_holes
+from ..inpainting.daovi import flow_and_validity
+from ..inpainting.staged import Pairs, Staged, complete_flow_and_depth
+from ..nets import BlendInputs, BlendNet, feature_size, in_holes
 from ..sphere import size_of
 from .chain import frames_hidden, stand_still
 from .fill import SteadyFill
@@ -20,25 +19,23 @@ from .propagate import DRIFT_PASSES, blend, follow
 from .shot import Patch, Shot
 from .windows import MAX_REACH
 
-SIGHT = 24  # rows
-REFERENCE_STRIDE = 10  # frames between references
+RECEPTIVE_FIELD = 24  # rows that the convolutions reach, and so the margin of a crop
 
 
-class Staged:
-    """A shot after all that comes before the encoder: flow completion, depth and image propagation."""
+class BlendStaged(Staged):
+    """A shot after all that comes before the blend network: `propagate`'s result, and the other candidates."""
 
     def __init__(
         self,
-        network: Inpainter,
+        network: BlendNet,
         frames: Tensor,
         holes: Tensor,
-        pairs: Sequence[tuple[Measured, Measured]],
-        targets: range | None = None,
+        pairs: Pairs,
+        *,
         depth: Tensor | None = None,
-        epsilon: float | None = None,
+        targets: range | None = None,
         reach: int = MAX_REACH,
         fill: SteadyFill | None = None,
-        *,
         corners: bool = False,
         passes: int = DRIFT_PASSES,
     ) -> None:
@@ -49,40 +46,15 @@ class Staged:
         """
         self.network, self.design, self.size = network, network.design, feature_size(size_of(frames))
         self.targets, self.reach, self.corners = targets or range(len(frames)), reach, corners
-        self.epsilon = epsilon or self.design.epsilon
-        flows, self.depth = self._geometry(frames, pairs, depth)
-        self.shot = Shot(frames, holes, flows)
-        if self.design.blends:
-            self._propagate(fill or SteadyFill(), passes)
-        elif self.design.gfcip:
-            result = gfcip(frames, holes, flows, self.epsilon, "geodesic" if self.design.geodesic else "euclidean")
-            self.patches = {t: _grey(*pair) for t, pair in enumerate(zip(result.frames, result.unfilled, strict=True))}
-        else:
-            self.patches = {t: _grey(*pair) for t, pair in enumerate(zip(frames, holes, strict=True))}
-
-    def _geometry(
-        self, frames: Tensor, pairs: Sequence[tuple[Measured, Measured]], measured: Tensor | None
-    ) -> tuple[Motion, Tensor]:
-        """The completed motion, and depth (T, 2, h, w) at the size of the features."""
-        flows = motion.complete(pairs) if pairs else Motion(frames[:0], frames[:0])
-        wants_parallax = self.design.reads_depth and measured is None
-        if pairs and (wants_parallax or self.network.flow_completion):
-            survey = Survey.of(pairs, flows)
-            if self.network.flow_completion:
-                flows = motion.refine_motion(flows, survey, self.network.flow_completion)
-            if wants_parallax:
-                measured = motion.depth_from_motion(survey)
-        if measured is None or not self.design.reads_depth:
-            return flows, frames.new_zeros(len(frames), 2, *self.size)
-        depth = motion.complete_depth(measured, flows.forward, self.network.depth_completion)
-        return flows, sphere.resize(depth, self.size)
+        self.motion, self.depth = complete_flow_and_depth(network, frames, pairs, depth)
+        self.shot = Shot(frames, holes, self.motion)
+        self._propagate(fill or SteadyFill(), passes)
 
     def _propagate(self, fill: SteadyFill, passes: int) -> None:
         """`propagate`'s result for the targets. With GFCIP off, no chain reaches any frame."""
-        shot, self.tolerance = self.shot, self.epsilon if self.design.geodesic else math.inf
-        self.uncorrected, self.traced = follow(
-            shot, self.targets, self.reach * self.design.gfcip, corners=self.corners, passes=passes
-        )
+        shot, self.tolerance = self.shot, self.design.epsilon if self.design.geodesic else math.inf
+        reach = self.reach if self.design.gfcip else 0
+        self.uncorrected, self.traced = follow(shot, self.targets, reach, corners=self.corners, passes=passes)
         self.hidden = frames_hidden(shot.holes)
         patches = parallel_map(
             lambda t: blend(shot.frames[t], shot.holes[t], self.traced[t], self.reach, self.tolerance), self.targets
@@ -97,50 +69,35 @@ class Staged:
         neighbours = (self.finished.get(t - 1, own) + self.finished.get(t + 1, own)) / 2
         return Choices(self.patches[t], own, self.shot.holes[t], self.traced[t], self.uncorrected[t], still, neighbours)
 
-    def inputs(self, times: Sequence[int], choices: Sequence[Choices] = (), rows: range | None = None) -> Inputs:
+    def inputs(self, times: Sequence[int], choices: Sequence[Choices] = (), rows: range | None = None) -> BlendInputs:
         """The frames `times` as a batch of one clip. Their `choices` are made here unless given.
 
         `rows`, which hold the holes, crop the pictures for a network that has no ODAFP.
         """
         crop = slice(rows.start, rows.stop) if rows else slice(None)
         holes, depth = self.shot.holes[list(times), crop], self.depth[list(times)]
-        if self.design.blends:
-            frames = [self.finished[t][:, crop] for t in times]
-            made = (make_offers(each, self.reach, self.tolerance) for each in choices or map(self.choices, times))
-            offers, cues = (in_holes(torch.cat(parts), holes) for parts in zip(*made, strict=True))
-        else:
-            frames = [self.patches[t].image for t in times]
-            offers = cues = self.depth.new_zeros(len(times), *size_of(frames[0]), 0)
+        frames = torch.stack([self.finished[t][:, crop] for t in times])
+        made = (make_offers(each, self.reach, self.tolerance) for each in choices or map(self.choices, times))
+        candidates, cues = (in_holes(torch.cat(parts), holes) for parts in zip(*made, strict=True))
         unfilled = torch.stack([1 - self.patches[t].known[crop] for t in times])
-        links = (torch.stack([self._link(t, t + step) for t in times]) for step in (1, -1))
-        return Inputs(*(field[None] for field in (torch.stack(frames), holes, unfilled, *links, depth, offers, cues)))
+        to_next, to_previous = (torch.stack([self._flow(t, t + step) for t in times]) for step in (1, -1))
+        fields = (frames, holes, unfilled, to_next, to_previous, depth, candidates, cues)
+        return BlendInputs(*(field[None] for field in fields))
 
-    def _link(self, t: int, other: int) -> Tensor:
+    def _flow(self, t: int, other: int) -> Tensor:
         """The flow to a neighbour in feature pixels, and its validity: (3, h, w)."""
         if not 0 <= other < len(self.shot.frames) or not self.design.odafp:
             return self.depth.new_zeros(3, *self.size)
-        there, back = (sphere.resize(flow, self.size) for flow in self.shot.motion.between(t, other))
-        if self.design.geodesic:
-            valid = motion.geodesic_error(there, back) < self.epsilon
-        else:
-            valid = motion.euclidean_consistent(there, back)
-        return torch.cat([motion.to_pixels(there), valid[None]])
+        return flow_and_validity(self.design, *self.motion.between(t, other), self.size)
 
     def run(self) -> Iterable[tuple[Patch, Tensor]]:
         """For each target, its patch and the finished frame (3, H, W)."""
         length = self.design.local_frames
-        if self.design.blends:
-            chunks = [self.targets[first : first + length] for first in range(0, len(self.targets), length)]
-            batches = (chunks[first : first + MAX_WORKERS] for first in range(0, len(chunks), MAX_WORKERS))
-            return (frame for batch in batches for chunk in parallel_map(self._blend, batch) for frame in chunk)
-        # As in ProPainter, passes overlap by half and are averaged.
-        count = len(self.shot.frames)
-        firsts = {min(t, max(count - length, 0)) for t in self.targets[:: length // 2]}
-        passes = [range(first, min(first + length, count)) for first in sorted(firsts)]
-        painted = list(zip(passes, parallel_map(self._paint, passes), strict=True))
-        means = (torch.stack([out[t - own[0]] for own, out in painted if t in own]).mean(0) for t in self.targets)
-        return [(self.patches[t], mean) for t, mean in zip(self.targets, means, strict=True)]
+        chunks = [self.targets[first : first + length] for first in range(0, len(self.targets), length)]
+        batches = (chunks[first : first + MAX_WORKERS] for first in range(0, len(chunks), MAX_WORKERS))
+        return (frame for batch in batches for chunk in parallel_map(self._blend, batch) for frame in chunk)
 
+    @torch.no_grad()
     def _blend(self, times: range) -> list[tuple[Patch, Tensor]]:
         choices = [self.choices(t) for t in times]
         rows = self._rows_to_blend(times)
@@ -161,16 +118,6 @@ class Staged:
         height, used = self.shot.holes.shape[1], self.shot.holes[list(times)].any(2).any(0).nonzero()
         if self.design.odafp or self.design.transformer or not len(used):
             return range(height)
-        return range(max(int(used[0]) - SIGHT, 0) // 4 * 4, min((int(used[-1]) + SIGHT) // 4 * 4 + 4, height))
-
-    def _paint(self, times: range) -> Tensor:
-        others = (t for t in range(0, len(self.shot.frames), REFERENCE_STRIDE) if t not in times)
-        references = sorted(others, key=lambda t: abs(t - times[len(times) // 2]))[: self.design.reference_frames]
-        inputs = self.inputs([*times, *references])
-        painted = self.network(inputs, len(times)).frames
-        return painted.where(inputs.holes[:, :, None], inputs.frames)[0, : len(times)]
-
-
-def _grey(frame: Tensor, unfilled: Tensor) -> Patch:
-    """What is unfilled goes into the paper's network as zero, which is mid grey."""
-    return Patch(frame.where(~unfilled, 0.5), (~unfilled).float())
+        return range(
+            max(int(used[0]) - RECEPTIVE_FIELD, 0) // 4 * 4, min((int(used[-1]) + RECEPTIVE_FIELD) // 4 * 4 + 4, height)
+        )

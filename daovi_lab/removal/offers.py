@@ -75,7 +75,7 @@ def make_offers(choices: Choices, reach: int, epsilon: float) -> tuple[Tensor, T
 
 
 class _Spreader:
-    """`sphere.spread` for values at N scattered pixels, on a coarse grid."""
+    """`sphere.shepard_filter` for values at N scattered pixels, on a coarse grid."""
 
     def __init__(self, pixels: Tensor, size: Size) -> None:
         self.size = sphere.coarse_size(feature_size(size))
@@ -85,7 +85,7 @@ class _Spreader:
 
     def _field(self, values: Tensor) -> Tensor:
         grid = torch.zeros(*values.shape[:-1], math.prod(self.size), device=values.device)
-        return sphere.spread(grid.index_add_(-1, self.cells, values.float()).unflatten(-1, self.size), 4, 0.7)
+        return sphere.shepard_filter(grid.index_add_(-1, self.cells, values.float()).unflatten(-1, self.size), 4, 0.7)
 
     def __call__(self, values: Tensor) -> Tensor:
         """Values (C, N), spread."""

@@ -15,13 +15,13 @@ from torch import Tensor
 from .. import media
 from .._support.process import give_back_memory
 from .._support.threads import MAX_WORKERS, parallel_map
-from ..inpainting.gfcip import gfcip
+from ..inpainting import complete_flow_and_depth, daovi, gfcip
 from ..media import Edit, Frame, Hole
 from ..motion import Motion, complete, measure_depth
-from ..nets import feature_size
+from ..nets import BlendNet, feature_size
 from .fill import SteadyFill
 from .method import Method
-from .network import Staged
+from .network import BlendStaged
 from .propagate import propagate
 from .shot import Patch, Shot
 from .sizes import Band, blank, rows_round
@@ -187,11 +187,18 @@ class _Propagator:
         (frames, holes), pairs = _stacked(slots), [slot.link for slot in slots[:-1] if slot.link]
         network, epsilon, reach = self.method.network, self.method.epsilon, self.plan.reach
         options: dict[str, Any] = {"corners": self.enlarged, "passes": self.method.drift_passes}
-        if network and (pairs or not network.design.blends):
-            depths = [slot.depth for slot in slots if slot.depth is not None]
-            depth = torch.stack(depths) if depths else None
-            staged = Staged(network, frames, holes, pairs, targets, depth, epsilon, reach, self.fill, **options)
-            return staged.run(), staged.shot.motion
+        depths = [slot.depth for slot in slots if slot.depth is not None]
+        depth = torch.stack(depths) if depths else None
+        if isinstance(network, BlendNet):
+            if pairs:
+                staged = BlendStaged(
+                    network, frames, holes, pairs, depth=depth, targets=targets, reach=reach, fill=self.fill, **options
+                )
+                return staged.run(), staged.motion
+        elif network:
+            motion, depth = complete_flow_and_depth(network, frames, pairs, depth)
+            painted = daovi(network, frames, holes, motion, depth, targets)
+            return [(Patch(frame, 1 - unfilled), frame) for frame, unfilled in zip(*painted, strict=True)], motion
         if not pairs:
             patch = Patch(frames[0], (~holes[0]).float())
             return [(patch, self.fill.finish(patch, None))], None

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .. import scenes, sphere
 from .._support.errors import InputError
-from ..nets import Architecture, Raft
+from ..nets import PairArchitecture, Raft
 from ..training.clips import generated_seeds, panoramas_of
 from ..training.examples import Tensors
 from ..training.settings import Data
@@ -64,7 +64,7 @@ def draw_pair(example: Path, random: Random) -> Pair:
 class PairTask(ListedTask):
     network: Raft
 
-    def __init__(self, network: Raft, design: Architecture) -> None:
+    def __init__(self, network: Raft, design: PairArchitecture) -> None:
         super().__init__()
         self.network, self.design, self.draw = network, design, draw_pair
 

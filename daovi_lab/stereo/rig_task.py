@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .. import sphere, stereo
 from .._support.errors import InputError
-from ..nets import Architecture, RigMethod
+from ..nets import RigArchitecture, RigMethod
 from ..sphere import Sweep, Window
 from ..training.clips import generated_seeds, panoramas_of, stamp
 from ..training.examples import Tensors
@@ -57,7 +57,7 @@ class RigTask(ListedTask):
 
     network: RigMethod
 
-    def __init__(self, network: RigMethod, design: Architecture) -> None:
+    def __init__(self, network: RigMethod, design: RigArchitecture) -> None:
         super().__init__()
         self.network, self.design = network, design
         self.draw = partial(draw_window, spheres=network.spheres, stride=network.stride)

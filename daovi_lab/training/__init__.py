@@ -4,8 +4,9 @@ from .._support.values import parse_changes
 from .completion import CompletionTask
 from .examples import Material
 from .inpainting import InpaintingTask
-from .job import Trained, train_with
-from .settings import PRESETS, TrainSettings, choose
+from .job import Trained, settings_for, train_with
+from .presets import PRESETS, choose
+from .settings import TrainSettings
 from .task import ListedTask, Source, Task
 
 __all__ = [
@@ -20,5 +21,6 @@ __all__ = [
     "Trained",
     "choose",
     "parse_changes",
+    "settings_for",
     "train_with",
 ]

@@ -15,23 +15,25 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 from .._support.errors import InputError
+from .._support.threads import available_cores
+from .distributed import ProcessGroup
 from .settings import TrainSettings
-from .team import Team
 
 VALIDATION_DRAWS = 4  # from each example
+MAX_WORKERS = 8
 
 
 @dataclass(frozen=True)
 class Samples(Dataset[Any]):
-    """An endless sequence that goes through the examples in a new order each time round."""
+    """An endless sequence that goes through the examples in a new order in each epoch."""
 
     examples: Sequence[Path]
     draw: Callable[[Path, Random], Any]
     seed: int
 
     def __getitem__(self, index: int) -> Any:
-        turn, place = divmod(index, len(self.examples))
-        example = self.examples[_order(len(self.examples), self.seed, turn)[place]]
+        epoch, place = divmod(index, len(self.examples))
+        example = self.examples[_order(len(self.examples), self.seed, epoch)[place]]
         try:
             return self.draw(example, Random(f"{self.seed} {index}"))
         except SafetensorError:
@@ -39,37 +41,39 @@ class Samples(Dataset[Any]):
 
 
 @lru_cache(maxsize=2)
-def _order(examples: int, seed: int, turn: int) -> list[int]:
-    return Random(f"{seed} turn {turn}").sample(range(examples), examples)
+def _order(examples: int, seed: int, epoch: int) -> list[int]:
+    return Random(f"{seed} turn {epoch}").sample(range(examples), examples)
 
 
-def passes_of(settings: TrainSettings, team: Team) -> list[range]:
-    """The places in a batch that this process takes in each of its passes."""
-    if settings.batch % team.size:
-        raise InputError(f"a batch of {settings.batch} cannot be shared equally among {team.size} processes")
-    own = range(team.rank, settings.batch, team.size)
-    at_once = settings.at_once or len(own)
-    return [own[first : first + at_once] for first in range(0, len(own), at_once)]
-
-
-def training_batches(samples: Samples, settings: TrainSettings, team: Team, first_step: int) -> Iterator[Any]:
-    """This process's passes from `first_step` on, on its device. For a GPU, workers read them ahead."""
-    passes, on_gpu = passes_of(settings, team), team.device.type == "cuda"
-    indices = ([step * settings.batch + place for place in places] for step in count(first_step) for places in passes)
-    spare = min(8, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
-    workers = spare * on_gpu if settings.workers is None else settings.workers
+def training_batches(samples: Samples, settings: TrainSettings, group: ProcessGroup, first_step: int) -> Iterator[Any]:
+    """This process's part of each batch from `first_step` on, on its device. For a GPU, workers read ahead."""
+    on_gpu = group.device.type == "cuda"
+    places = group.share(range(settings.batch))
+    indices = ([step * settings.batch + place for place in places] for step in count(first_step))
+    workers = settings.workers
+    if workers is None:
+        cores = available_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        workers = min(MAX_WORKERS, cores) if on_gpu else 0
     loader = DataLoader(samples, batch_sampler=indices, num_workers=workers, pin_memory=on_gpu)
-    return (_moved(batch, team.device) for batch in loader)
+    return (to_device(batch, group.device) for batch in loader)
 
 
-def validation_batches(examples: Sequence[Path], draw: Callable[[Path, Random], Any], team: Team) -> Iterator[Any]:
+def validation_batches(
+    examples: Sequence[Path], draw: Callable[[Path, Random], Any], device: torch.device
+) -> Iterator[Any]:
     """The same samples every time, one to a batch."""
     samples = Samples(examples, draw, 0)
-    return (_moved(default_collate([samples[i]]), team.device) for i in range(VALIDATION_DRAWS * len(examples)))
+    return (to_device(default_collate([samples[i]]), device) for i in range(VALIDATION_DRAWS * len(examples)))
 
 
-def _moved(batch: Any, device: torch.device) -> Any:
-    if isinstance(batch, Tensor):
-        return batch.to(device, non_blocking=device.type == "cuda")
-    parts = [_moved(part, device) for part in batch]
-    return batch._make(parts) if hasattr(batch, "_make") else parts
+def to_device(batch: Any, device: torch.device) -> Any:
+    return map_tensors(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"), batch)
+
+
+def map_tensors(function: Callable[..., Tensor], *batches: Any) -> Any:
+    """Apply `function` to the tensors of one batch, or of several with the same structure: tensors in tuples."""
+    first = batches[0]
+    if isinstance(first, Tensor):
+        return function(*batches)
+    parts = [map_tensors(function, *same) for same in zip(*batches, strict=True)]
+    return first._make(parts) if hasattr(first, "_make") else parts

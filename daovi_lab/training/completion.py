@@ -9,9 +9,8 @@ from safetensors import safe_open
 from torch import Tensor
 
 from .. import motion, sphere
-from ..motion import Survey, evidence
-from ..motion.guesses import DEGREES
-from ..nets import Architecture, Completion, Guesses
+from ..motion import DEGREES, CoarseFlow, lucas_kanade
+from ..nets import Candidates, Completion, CompletionArchitecture
 from .examples import Material, Pairs, Tensors
 from .task import Task
 
@@ -19,7 +18,7 @@ from .task import Task
 class Sample(NamedTuple):
     """One frame."""
 
-    guesses: Guesses
+    candidates: Candidates
     hidden: Tensor  # (1, h, w)
     wanted: Tensor  # (C, h, w): the target minus the interpolated field
     certainty: Tensor  # of the target. Depth: (1, h, w). Flow: (6, h, w), a matrix, as in `evidence`.
@@ -29,12 +28,12 @@ def draw_frame(example: Path, random: Random) -> Sample:
     """A random frame. Mirroring it changes no length, and the network sees and is scored by lengths alone."""
     with safe_open(example, "pt") as file:
         t, mirror = random.randrange(len(file.get_tensor("hidden"))), random.choice([(), (-1,), (-2,), (-1, -2)])
-        fields = [file.get_tensor(name)[t].float().flip(mirror) for name in (*Guesses._fields, *Sample._fields[1:])]
-    return Sample(Guesses(*fields[:3]), *fields[3:])
+        fields = [file.get_tensor(name)[t].float().flip(mirror) for name in (*Candidates._fields, *Sample._fields[1:])]
+    return Sample(Candidates(*fields[:3]), *fields[3:])
 
 
-def _survey(pairs: Pairs) -> Survey:
-    return Survey.of(pairs, motion.complete(pairs))
+def _coarse_flow(pairs: Pairs) -> CoarseFlow:
+    return CoarseFlow.of(pairs, motion.complete(pairs))
 
 
 class CompletionTask(Task):
@@ -42,7 +41,7 @@ class CompletionTask(Task):
 
     network: Completion
 
-    def __init__(self, network: Completion, design: Architecture) -> None:
+    def __init__(self, network: Completion, design: CompletionArchitecture) -> None:
         super().__init__()
         self.network, self.design, self.draw = network, design, draw_frame
 
@@ -50,25 +49,30 @@ class CompletionTask(Task):
         return self.design.network
 
     def prepare(self, material: Material) -> Tensors:
-        masked, whole = _survey(material.pairs()), _survey(material.pairs(masked=False))
+        masked, whole = _coarse_flow(material.pairs()), _coarse_flow(material.pairs(masked=False))
         if self.network.field == "flow":
-            guesses, hidden, certainty = motion.flow_guesses(masked), masked.hidden, whole.found[:, :6]
+            candidates, hidden, certainty = motion.flow_candidates(masked), masked.hidden, whole.equations[:, :6]
             turn = masked.rotation.mT @ whole.rotation  # the two estimates of the camera's rotation differ a little
             target = (
-                motion.then_turn(evidence.solve(evidence.with_prior(whole.found, 1e-4, whole.flow)), turn) * DEGREES
+                motion.then_turn(lucas_kanade.solve(lucas_kanade.with_prior(whole.equations, 1e-4, whole.flow)), turn)
+                * DEGREES
             )
         else:
             measured = motion.depth_from_motion(masked)
-            guesses, hidden = motion.depth_guesses(measured, masked.whole_flow), 1 - measured[:, 1:]
+            candidates, hidden = motion.depth_candidates(measured, masked.whole_flow), 1 - measured[:, 1:]
             target, certainty = motion.depth_from_motion(whole).split(1, 1)
             inside = torch.cat([masked.hidden, masked.hidden[-1:]]) > 0.5
             certainty = certainty * inside * (measured[:, 1:].amax((2, 3), keepdim=True) > 0)
-        fields = guesses._asdict() | {"hidden": hidden, "wanted": target - guesses.interpolated, "certainty": certainty}
+        fields = candidates._asdict() | {
+            "hidden": hidden,
+            "wanted": target - candidates.interpolated,
+            "certainty": certainty,
+        }
         return {name: field.half() for name, field in fields.items()}
 
     def _errors(self, batch: Sample) -> tuple[Tensor, Tensor, Tensor]:
         """The mean error (B,) of the network and of interpolation, and the network's change (B, C, h, w)."""
-        change = self.network(batch.guesses) * batch.hidden
+        change = self.network(batch.candidates) * batch.hidden
         area = batch.hidden[:, 0] * sphere.area_weights(change.shape[-2], change.device)
         flow = self.network.field == "flow"
         total = (area * (batch.certainty[:, :3].sum(1) / (2 if flow else 1))).sum((1, 2)) + 1e-3
@@ -77,7 +81,7 @@ class CompletionTask(Task):
             if not flow:
                 return (miss[:, 0].abs() * batch.certainty[:, 0] * area).sum((1, 2)) / total
             strength = batch.certainty[:, :3].sum(1) / 2
-            squared = (miss * evidence.times(batch.certainty, miss)).sum(1).clamp_min(0) * strength
+            squared = (miss * lucas_kanade.matvec(batch.certainty, miss)).sum(1).clamp_min(0) * strength
             return ((squared + 1e-10).sqrt() * area).sum((1, 2)) / total
 
         return error(change - batch.wanted), error(batch.wanted), change
@@ -88,7 +92,7 @@ class CompletionTask(Task):
 
     def score(self, batch: Sample) -> tuple[dict[str, Tensor], list[Tensor]]:
         ours, interpolated, change = self._errors(batch)
-        base = batch.guesses.interpolated[0]
+        base = batch.candidates.interpolated[0]
         fields = torch.stack([base * (1 - batch.hidden[0]), base, base + change[0], base + batch.wanted[0]])
         if self.network.field == "flow":
             fields = 0.5 + fields / (6 * fields[-1].std() + 1e-6)

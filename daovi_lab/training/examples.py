@@ -2,10 +2,9 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from random import Random
 
@@ -14,45 +13,53 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from .. import masks, media, motion, sphere
+from .. import masks, motion, sphere
 from .._support.errors import InputError
-from .._support.revision import digest
+from .._support.outputs import staged
+from .._support.revision import EXAMPLES, digest, revision
 from .._support.threads import parallel_map
-from ..motion import FlowEstimator, Measured
-from ..nets.checkpoints import fingerprint
-from .clips import Clip, Item
+from ..motion import FlowEstimator, PairFlow
+from ..nets.checkpoints import checkpoint_file, fingerprint
+from .clips import Clip, Item, choose_segments, stamp
+from .distributed import ProcessGroup
 from .settings import Data
-from .team import Team
 
-REVISION = 2  # raise it when scenes, masks, motion or staging change, so that old caches are not read
-STILL_SHAPES = 0.15
-_MEASURED = [field.name for field in fields(Measured)]
+STILL_SHAPES = 0.15  # the share of the masks that do not move
+_MEASURED = [field.name for field in fields(PairFlow)]
 
 Tensors = dict[str, Tensor]
-Pairs = list[tuple[Measured, Measured]]
+Pairs = list[tuple[PairFlow, PairFlow]]
 
 
 class Cache:
-    """A folder of files named by what made them. With `shared`, it also keeps the flow, for other runs."""
+    """A folder of files named by a hash of what made them, the package's code included.
+
+    With `shared`, it also keeps the flow under each set of masks, for other runs.
+    """
 
     def __init__(self, folder: Path, *, shared: bool) -> None:
-        self.folder, self.shared = folder, shared
+        self.folder, self.shared, self._room_checked = folder, shared, False
 
     def path(self, kind: str, *recipe: object) -> Path:
-        return self.folder / f"{kind}-{digest(REVISION, recipe)}.safetensors"
+        return self.folder / f"{kind}-{digest(revision(EXAMPLES), recipe)}.safetensors"
 
     def write(self, path: Path, tensors: Tensors) -> None:
-        with media.staged(path) as draft:
+        with staged(path) as draft:
             draft.write_bytes(save({name: tensor.contiguous() for name, tensor in tensors.items()}))
 
-    def measure(self, name: str, frames: Tensor, holes: Tensor, estimator: FlowEstimator) -> tuple[Measured, Measured]:
+    def measure(self, name: str, frames: Tensor, holes: Tensor, estimator: FlowEstimator) -> tuple[PairFlow, PairFlow]:
         """`motion.measure`, done once for any two frames and an estimator of this `name`."""
         path = self.path("pair", name, fingerprint({"frames": frames, "holes": holes}))
         if not path.exists():
             self.write(path, _packed([motion.measure(frames, holes, estimator)]))
         return _unpacked(load_file(path, str(frames.device)))[0]
 
-    def check_room(self, needed: int) -> None:
+    def check_room(self, written: Path, files: Iterable[Path]) -> None:
+        """Stop early if the missing `files`, each as large as the one `written`, will not fit. It looks only once."""
+        if self._room_checked:
+            return
+        self._room_checked = True
+        needed = written.stat().st_size * sum(not path.exists() for path in files)
         if needed > (free := shutil.disk_usage(self.folder).free):
             raise InputError(
                 f"the examples need {needed / 1e9:.1f} GB in {self.folder}, which has {free / 1e9:.1f} GB free:"
@@ -62,9 +69,9 @@ class Cache:
 
 @dataclass(frozen=True)
 class Material:
-    """A stretch of a clip under random masks: what a task makes one example from."""
+    """A segment of a clip under random masks: what a task makes one example from."""
 
-    stretch: Path
+    segment: Path
     mask_seed: int
     backwards: bool
     data: Data
@@ -72,7 +79,7 @@ class Material:
 
     @cached_property
     def _stored(self) -> Tensors:
-        return {name: tensor.flip(0) if self.backwards else tensor for name, tensor in load_file(self.stretch).items()}
+        return {name: tensor.flip(0) if self.backwards else tensor for name, tensor in load_file(self.segment).items()}
 
     @cached_property
     def truth(self) -> Tensor:
@@ -89,11 +96,13 @@ class Material:
         """(T, H, W): those, and the random shapes."""
         size = sphere.size_of(self.truth)
         return self.hidden | masks.random_masks(
-            len(self.truth), size, self.mask_seed, self.data.shapes, still=STILL_SHAPES
+            len(self.truth), size, self.mask_seed, self.data.shapes, self.data.radius, still=STILL_SHAPES
         )
 
     def recipe(self, *, masked: bool = True) -> tuple[object, ...]:
-        return self.stretch.name, self.backwards, self.data.flow, masked and (self.mask_seed, self.data.shapes)
+        """The cache key of what is made from this."""
+        mask = (self.mask_seed, self.data.shapes, self.data.radius) if masked else None
+        return self.segment.name, self.backwards, estimator_identity(self.data.flow), mask
 
     def pairs(self, *, masked: bool = True) -> Pairs:
         """The motion between each two frames, estimated as at inference or, for a target, without the masks."""
@@ -106,14 +115,20 @@ class Material:
         return pairs
 
 
+def estimator_identity(flow: str) -> str:
+    """A flow estimator's name, and the state of its weights if it names a file."""
+    file = checkpoint_file(Path(flow).expanduser())
+    return stamp(file) if file.is_file() else flow
+
+
 def _packed(pairs: Pairs) -> Tensors:
-    """Each field of `Measured`, as (T - 1, 2, ...)."""
+    """Each field of `PairFlow`, as (T - 1, 2, ...)."""
     columns = {name: [torch.as_tensor(getattr(step, name)) for pair in pairs for step in pair] for name in _MEASURED}
     return {name: torch.stack(steps).unflatten(0, (-1, 2)) for name, steps in columns.items()}
 
 
 def _unpacked(stored: Tensors) -> Pairs:
-    steps = list(map(Measured, *(stored[name].flatten(0, 1) for name in _MEASURED)))
+    steps = list(map(PairFlow, *(stored[name].flatten(0, 1) for name in _MEASURED)))
     return list(zip(steps[::2], steps[1::2], strict=True))
 
 
@@ -124,18 +139,16 @@ def prepare_examples(
     cache: Cache,
     make: Callable[[Material], Tensors],
     maker: str,
-    team: Team,
+    group: ProcessGroup,
     *,
     progress: bool = False,
 ) -> list[Path]:
     """The files of the examples `indices`, of which the missing are made. `maker` identifies what `make` does."""
-    stretches = [(clip, index) for clip in clips for index in range(clip.stretches)]
-    if len(stretches) > len(indices):
-        stretches = Random(data.seed).sample(stretches, len(indices))
-    files = [cache.path("frames", clip.identity, index, data.frames, data.width) for clip, index in stretches]
+    segments = choose_segments(clips, len(indices), data.seed)
+    files = [cache.path("frames", clip.identity, index, data.frames, data.width) for clip, index in segments]
 
     def material(number: int) -> Material:
-        # A stretch that comes round again gets other masks, and every second time it runs backwards.
+        # A segment that comes round again gets other masks, and every second time it runs backwards.
         turn, which = divmod(number, len(files))
         return Material(files[which], data.seed * 10**7 + indices[number], turn % 2 == 1, data, cache)
 
@@ -144,39 +157,39 @@ def prepare_examples(
     unread: dict[Clip, dict[int, Path]] = defaultdict(dict)
     for which in {number % len(files) for number in missing}:
         if not files[which].exists():
-            unread[stretches[which][0]][stretches[which][1]] = files[which]
-    team.wait()  # every process has seen the same files missing
+            unread[segments[which][0]][segments[which][1]] = files[which]
 
     def read(clip: Clip) -> None:
         if wanted := sorted(index for index, path in unread[clip].items() if not path.exists()):
-            for index, stretch in zip(wanted, clip.read(wanted), strict=True):
-                cache.write(unread[clip][index], stretch)
+            for index, segment in zip(wanted, clip.read(wanted), strict=True):
+                cache.write(unread[clip][index], segment)
 
-    _shared_out(read, list(unread), team, "Reading clips", progress)
-    return write_missing(examples, lambda number: make(material(number)), cache, team, progress=progress)
+    share_out(read, list(unread), group, "Reading clips", progress)
+    return write_missing(examples, lambda number: make(material(number)), cache, group, progress=progress)
 
 
 def write_missing(
-    examples: list[Path], make: Callable[[int], Tensors], cache: Cache, team: Team, *, progress: bool
+    examples: list[Path], make: Callable[[int], Tensors], cache: Cache, group: ProcessGroup, *, progress: bool
 ) -> list[Path]:
     """The files `examples`, once each that is missing has been made from its place in the list."""
     missing = [number for number, path in enumerate(examples) if not path.exists()]
-    team.wait()
-    written = count()
 
     def write(number: int) -> None:
         if not examples[number].exists():
             cache.write(examples[number], make(number))
-        if next(written) == 0:
-            cache.check_room(examples[number].stat().st_size * sum(not path.exists() for path in examples))
+        cache.check_room(examples[number], examples)
 
-    _shared_out(write, missing, team, "Preparing examples", progress)
+    share_out(write, missing, group, "Preparing examples", progress)
     return examples
 
 
-def _shared_out(job: Callable[[Item], object], items: list[Item], team: Team, title: str, progress: bool) -> None:
-    own = list(team.share(items))
+def share_out(
+    job: Callable[[Item], object], items: list[Item], group: ProcessGroup, title: str, progress: bool
+) -> None:
+    """Do the `job` for each item once, spread over the processes and their cores."""
+    group.barrier()  # every process has seen the same items missing
+    own = list(group.share(items))
     Random().shuffle(own)  # so that runs which start together on one cache share the work
-    with tqdm(desc=title, total=len(own), disable=not (progress and own), leave=False) as bar:
+    with torch.no_grad(), tqdm(desc=title, total=len(own), disable=not (progress and own), leave=False) as bar:
         parallel_map(lambda item: (job(item), bar.update()), own)
-    team.wait()
+    group.barrier()

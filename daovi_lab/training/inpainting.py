@@ -1,94 +1,58 @@
-"""The task of filling holes, for DAOVI and the baselines."""
+"""The task of filling holes: from a batch of samples to a network's inputs, and from its output to the losses."""
 
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
-from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from safetensors import safe_open
 from torch import Tensor
 
-from .. import sphere
-from ..nets import Discriminator, Inpainter, Inputs, in_holes
-from ..nets.checkpoints import fingerprint
-from ..removal.network import Staged
+from .. import motion, sphere
+from ..inpainting.daovi import feature_flows, first_fill, propagate_images
+from ..motion import Motion
+from ..nets import Architecture, Discriminator, Inpainter, InpainterArchitecture, Inputs
+from ..sphere import size_of
 from . import losses
-from .examples import Material, Tensors
-from .settings import Loss
+from .clips import Clip, choose_segments, find_clips
+from .distributed import ProcessGroup
+from .examples import Cache, Material, Tensors, estimator_identity, share_out
+from .samples import ClipSampler, Sample, measure_clip
+from .settings import Data, Loss
 from .task import Task
 
-_SPARSE = ("offers", "cues")  # stored for the hole's pixels only
+EDGE = 17 / 255  # a brightness gradient, for each pixel, at which the flow is half trusted
+NO_EDGE = 0.01  # how far the flow is trusted where there is no gradient at all
 
 
-class Sample(NamedTuple):
-    """Consecutive frames, then references."""
+class Prepared(NamedTuple):
+    """A batch, ready for the network."""
 
-    inputs: Inputs
-    truth: Tensor  # (T, 3, H, W)
-    hidden: Tensor  # (T, H, W): where there is no truth
-
-
-@dataclass(frozen=True)
-class ClipSampler:
-    """Draws `local` consecutive frames and `references` others, mirrored half of the time."""
-
-    local: int
-    references: int
-
-    def __call__(self, example: Path, random: Random) -> Sample:
-        with safe_open(example, "pt") as file:
-            starts = file.get_tensor("starts").tolist()
-            first = random.randrange(len(starts) - self.local)
-            times = list(range(first, first + self.local))
-            times += random.sample([t for t in range(len(starts) - 1) if t not in times], self.references)
-
-            def read(name: str) -> Tensor:
-                spans = [(starts[t], starts[t + 1]) if name in _SPARSE else (t, t + 1) for t in times]
-                stored = file.get_tensor(name)
-                values = torch.cat([stored[start:stop] for start, stop in spans])
-                return values.float() if values.is_floating_point() else values
-
-            fields = {name: read(name) for name in (*Inputs._fields, "truth", "hidden")}
-        fields |= {name: in_holes(fields[name], fields["holes"]) for name in _SPARSE}
-        if random.random() < 0.5:
-            fields = {name: field.flip(-2 if name in _SPARSE else -1) for name, field in fields.items()}
-            fields["to_next"][:, 0] *= -1
-            fields["to_previous"][:, 0] *= -1
-        truth, hidden = fields.pop("truth") / 255, fields.pop("hidden")
-        return Sample(Inputs(**fields), truth, hidden)
+    inputs: Any
+    truth: Tensor  # (B, T, 3, H, W)
+    hidden: Tensor  # (B, T, H, W): where there is no truth
 
 
-class InpaintingTask(Task):
+class ReconstructionTask(Task):
     """Reconstruction losses and, if it has a weight, the hinge loss against a temporal patch discriminator."""
 
     network: Inpainter
+    design: InpainterArchitecture
 
     def __init__(self, network: Inpainter, weights: Loss, discriminator_width: int = 32) -> None:
         super().__init__()
         self.network, self.design, self.weights = network, network.design, weights
         self.discriminator = Discriminator(discriminator_width) if weights.adversarial else None
-        self.draw = ClipSampler(self.design.local_frames, self.design.reference_frames)
 
-    def recipe(self) -> str:
-        design = self.design
-        frozen = {name: tensor for name, tensor in self.network.state_dict().items() if "_completion." in name}
-        staging = (design.decoder, design.gfcip, design.geodesic, design.epsilon, design.odafp, design.reads_depth)
-        return f"inpainting {staging} {fingerprint(frozen)}"
+    @abstractmethod
+    def prepared(self, batch: Any) -> Prepared:
+        """The network's inputs for a batch of samples, and what its output is compared with."""
 
-    def prepare(self, material: Material) -> Tensors:
-        holes = material.holes
-        frames = sphere.fill_smoothly(material.truth * ~holes[:, None], ~holes[:, None])
-        pairs = material.pairs() if self.design.gfcip or self.design.odafp or self.design.blends else []
-        inputs = Staged(self.network, frames, holes, pairs).inputs(range(len(holes)))
-        fields = {name: field[0][holes] if name in _SPARSE else field[0] for name, field in inputs._asdict().items()}
-        fields = {name: field.half() if field.is_floating_point() else field for name, field in fields.items()}
-        starts = torch.cat([torch.zeros(1, dtype=torch.long), holes.sum((1, 2)).cumsum(0)])
-        return fields | {"starts": starts, "truth": (material.truth * 255).round().byte(), "hidden": material.hidden}
-
-    def forward(self, batch: Sample) -> dict[str, Tensor]:
-        inputs, truth, local = batch.inputs, batch.truth, self.design.local_frames
-        painted, scored = self.network(inputs, local).frames, inputs.holes & ~batch.hidden
+    def forward(self, batch: Any) -> dict[str, Tensor]:
+        inputs, truth, hidden = self.prepared(batch)
+        local = self.design.local_frames
+        painted, scored = self.network(inputs, local).frames, inputs.holes & ~hidden
+        # Outside the holes, these two have the true pixels.
         result, before = (clip.where(scored[:, :, None], truth) for clip in (painted, inputs.frames))
         terms = {
             "hole": lambda: losses.l1(painted, truth, scored),
@@ -104,17 +68,21 @@ class InpaintingTask(Task):
         return found | self._adversarial(result, truth)
 
     def _adversarial(self, result: Tensor, truth: Tensor) -> dict[str, Tensor]:
-        """Both players' losses. Each reaches only its own player's weights, so one backward pass serves both."""
+        """The hinge losses: -D(result) for the network, and ½ (relu(1 - D(truth)) + relu(1 + D(result))) for D.
+
+        Each reaches only its own player's weights, so one backward pass serves both.
+        """
         if self.discriminator is None:
             return {}
-        fooling = -self.discriminator.requires_grad_(False)(result).mean()
+        generator_loss = -self.discriminator.requires_grad_(False)(result).mean()
         real, filled = self.discriminator.requires_grad_(True)(torch.cat([truth, result.detach()])).chunk(2)
-        judging = ((1 - real).relu().mean() + (1 + filled).relu().mean()) / 2
-        return {"adversarial": self.weights.adversarial * fooling, "discriminator": judging}
+        discriminator_loss = ((1 - real).relu().mean() + (1 + filled).relu().mean()) / 2
+        return {"adversarial": self.weights.adversarial * generator_loss, "discriminator": discriminator_loss}
 
-    def score(self, batch: Sample) -> tuple[dict[str, Tensor], list[Tensor]]:
-        inputs, truth, local = batch.inputs, batch.truth[:, : self.design.local_frames], self.design.local_frames
-        scored, before = (inputs.holes & ~batch.hidden)[:, :local], inputs.frames[:, :local]
+    def score(self, batch: Any) -> tuple[dict[str, Tensor], list[Tensor]]:
+        inputs, truth, hidden = self.prepared(batch)
+        local = self.design.local_frames
+        truth, scored, before = truth[:, :local], (inputs.holes & ~hidden)[:, :local], inputs.frames[:, :local]
         after = self.network(inputs, local).frames[:, :local].clamp(0, 1).where(scored[:, :, None], before)
         scores = {}
         for suffix, clip in (("", after), ("_before", before)):
@@ -123,3 +91,103 @@ class InpaintingTask(Task):
             scores[f"detail{suffix}"] = ours / true
         masked = truth * ~inputs.holes[:, :local, None]
         return scores, [clip[0, local // 2] for clip in (masked, before, after, truth)]
+
+
+class InpaintingTask(ReconstructionTask):
+    """DAOVI and its baselines. All that depends on the masks is done in the step, on the device."""
+
+    design: Architecture
+
+    def __init__(self, network: Inpainter, weights: Loss, data: Data, discriminator_width: int = 32) -> None:
+        super().__init__(network, weights, discriminator_width)
+        self.draw = ClipSampler(self.design.local_frames, self.design.reference_frames, data)
+
+    def sources(self, data: Data) -> tuple[Sequence[Clip], Sequence[Clip]]:
+        motion.find_estimator(data.flow)
+        return find_clips(data, max(self.design.frames, data.propagation_frames or 0))
+
+    def prepare(self, material: Material) -> Tensors:
+        frames = (255 * material.truth).round().byte()
+        return measure_clip(frames, material.hidden, motion.find_estimator(material.data.flow), None)
+
+    def examples(
+        self, sources: Sequence[Clip], indices: range, data: Data, cache: Cache, group: ProcessGroup, *, progress: bool
+    ) -> list[Path]:
+        """One file for each segment of a clip. It does not depend on the network, so all arms of a sweep share it."""
+        recipe = (data.frames, data.width, estimator_identity(data.flow))
+        files = {
+            (clip, index): cache.path("clip", clip.identity, index, *recipe, clip.depth_identity)
+            for clip, index in choose_segments(sources, len(indices), data.seed)
+        }
+        missing: dict[Clip, list[int]] = {}
+        for (clip, index), path in files.items():
+            if not path.exists():
+                missing.setdefault(clip, []).append(index)
+        estimator = motion.find_estimator(data.flow, group.device)
+
+        def store(clip: Clip) -> None:
+            wanted = sorted(index for index in missing[clip] if not files[clip, index].exists())
+            for index, segment in zip(wanted, clip.read(wanted), strict=False):
+                stored = measure_clip(segment["frames"], None, estimator, clip.depth, index * clip.length)
+                cache.write(files[clip, index], stored)
+                cache.check_room(files[clip, index], files.values())
+
+        share_out(store, list(missing), group, "Preparing examples", progress)
+        return list(files.values())
+
+    @torch.no_grad()
+    def prepared(self, batch: Sample) -> Prepared:
+        with torch.autocast(batch.frames.device.type, enabled=False):
+            return _prepare(self.design, batch)
+
+
+def _prepare(design: Architecture, batch: Sample) -> Prepared:
+    """Hide what lies under the masks, complete the flow and the depth, and run GFCIP."""
+    truth = torch.einsum("bij,bnjhw->nbihw", batch.colours, batch.frames / 255).clamp(0, 1)  # time first from here on
+    holes, run = batch.holes.transpose(0, 1), batch.flows.shape[1] + 1
+    frames = truth * ~holes.unsqueeze(2)
+    flows = _complete_flow(batch, frames[:run], holes[:run], needed=design.gfcip or design.odafp)
+
+    propagated, unfilled = propagate_images(design, frames[:run], holes[:run], flows)
+    frames = torch.cat([propagated, frames[run:]])
+    unfilled = torch.cat([unfilled, holes[run:]]).where(batch.with_gfcip[:, None, None], holes)
+
+    def chosen(field: Tensor, count: int | None = None) -> Tensor:
+        """(N, B, ...) to the frames that the network gets, (B, T, ...), or the first `count` of them."""
+        return field[batch.chosen[:, :count], torch.arange(field.shape[1], device=field.device)[:, None]]
+
+    # Only ODAFP reads flow and depth, and only those of the local frames.
+    local, size = design.local_frames, size_of(batch.depth)
+    to_next, to_previous = (chosen(field, local) for field in feature_flows(design, flows, size))
+    depth = _complete_depth(chosen(batch.depth.transpose(0, 1), local), chosen(holes, local))
+    unfilled = chosen(unfilled)
+    start = first_fill(design, chosen(frames), unfilled)
+    inputs = Inputs(start, chosen(holes), unfilled.float(), to_next, to_previous, depth)
+    return Prepared(inputs, chosen(truth), chosen(batch.hidden.transpose(0, 1)))
+
+
+def _complete_flow(batch: Sample, frames: Tensor, holes: Tensor, *, needed: bool) -> Motion:
+    """The stored flow, interpolated from round the holes (S, B, H, W) wherever either frame of a pair is hidden.
+
+    As at inference, a vector counts by the edges near it in the masked `frames`: on a blank wall, flow is a guess.
+    """
+    flows = batch.flows.float().movedim(0, 2)  # (S - 1, 2, B, 3, h, w)
+    if not needed:
+        return Motion(*torch.zeros_like(flows).unbind(1))
+    size = size_of(flows)
+    hidden = sphere.resize(holes[:-1] | holes[1:], size)[:, None, :, None]  # (S - 1, 1, B, 1, h, w)
+    visible = sphere.soften(hidden) == 0  # clear of the hole's own outline
+    east, south = sphere.gradients(sphere.resize(motion.brightness(frames), size))
+    strength = east**2 + south**2
+    trust = NO_EDGE + strength / (strength + EDGE**2)
+    weight = torch.stack([trust[:-1], trust[1:]], 1)[:, :, :, None] * visible
+    completed = flows.where(hidden == 0, sphere.interpolate(flows, weight, power=5))
+    return Motion(*motion.then_turn(completed, batch.rotations.movedim(0, 2)).unbind(1))
+
+
+def _complete_depth(measured: Tensor, holes: Tensor) -> Tensor:
+    """The stored depth (B, T, 2, h, w), interpolated wherever the holes (B, T, H, W) touch it."""
+    nearness, weight = measured.float().flatten(0, 1).unbind(1)
+    weight = weight * (sphere.resize(holes.flatten(0, 1), size_of(weight)) == 0)
+    completed = motion.complete_depth(torch.stack([nearness, weight], 1), flow=weight[:0])
+    return completed.unflatten(0, holes.shape[:2])

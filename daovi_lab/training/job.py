@@ -1,17 +1,22 @@
 """A whole training job: from settings to a checkpoint."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from tqdm.auto import tqdm
 
-from . import team as teams
-from .batches import passes_of
+from .._support.errors import InputError
+from .._support.outputs import locked, resolved
+from .distributed import ProcessGroup, init_distributed
 from .examples import Cache
 from .loop import fit
-from .run_folder import Record, RunFolder
+from .presets import choose_settings
+from .run_folder import Record, RunFolder, began_as
 from .settings import TrainSettings
 from .task import Task
 
@@ -39,6 +44,30 @@ def _described(scores: dict[str, float]) -> str:
     return "Validation: " + ", ".join(f"{name} {scores[name]:.4g}{before.get(f'{name}_before', '')}" for name in ours)
 
 
+def settings_for(
+    output: Path, preset: str | None, file: str | os.PathLike[str] | None, changes: Mapping[str, Any]
+) -> TrainSettings:
+    """`choose`, for a run in the folder `output`. A run that is there keeps the presets that it began with."""
+    return choose_settings(preset, file, changes, version_1=began_as(resolved(output)) == 1)
+
+
+def prepare_data(
+    task: Task, run: RunFolder, group: ProcessGroup, *, progress: bool = False
+) -> tuple[list[Path], list[Path]]:
+    """Check the data, begin the run, and return the files of the training and the validation examples."""
+    settings, data = run.settings, run.settings.data
+    training, validation = task.sources(data)
+    group.barrier()
+    if group.is_main:
+        run.begin()
+    cache = Cache((settings.cache or run.folder / "cache").expanduser(), shared=settings.cache is not None)
+    numbers = range(data.examples + data.validation_examples)
+    return (
+        task.examples(training, numbers[: data.examples], data, cache, group, progress=progress),
+        task.examples(validation, numbers[data.examples :], data, cache, group, progress=progress),
+    )
+
+
 def train_with(
     output: Path,
     settings: TrainSettings,
@@ -48,23 +77,18 @@ def train_with(
     progress: bool = False,
 ) -> Trained:
     """`train`, with the settings already chosen. Everything that can be checked is, before anything is written."""
-    data = settings.data
-    with teams.join(settings.device) as team, torch.random.fork_rng([]):
+    with init_distributed(settings.device) as group, torch.random.fork_rng([]), ExitStack() as lock:
+        if settings.batch % group.size:
+            raise InputError(f"a batch of {settings.batch} cannot be shared equally among {group.size} processes")
+        if settings.cuda_graph and (group.device.type != "cuda" or group.size > 1):
+            raise InputError("cuda_graph needs one process on one CUDA device")
+        if group.is_main:
+            lock.enter_context(locked(output))
         torch.manual_seed(settings.seed)
-        run, task = RunFolder(output.expanduser(), settings), make(settings)
-        passes_of(settings, team)
-        sources = task.sources(data)
-        team.wait()
-        if team.leads:
-            run.begin()
+        run, task = RunFolder(resolved(output), settings), make(settings)
+        progress = progress and group.is_main
+        examples, held_out = prepare_data(task, run, group, progress=progress)
 
-        progress &= team.leads
-        cache = Cache((settings.cache or run.folder / "cache").expanduser(), shared=settings.cache is not None)
-        numbers = range(data.examples), range(data.examples, data.examples + data.validation_examples)
-        examples, held_out = (
-            task.examples(source, indices, data, cache, team, progress=progress)
-            for source, indices in zip(sources, numbers, strict=True)
-        )
         layout = "{percentage:3.0f}% {bar} {elapsed} so far, {remaining} to go{postfix}"
         with tqdm(total=1, bar_format=layout, disable=not progress, leave=False) as bar:
 
@@ -77,5 +101,5 @@ def train_with(
                 if report:
                     report(record)
 
-            fit(task, examples, held_out, run, team, show)
-        return Trained(run.checkpoint, run.records() if team.leads else [])
+            fit(task, examples, held_out, run, group, show)
+        return Trained(run.checkpoint, run.records() if group.is_main else [])

@@ -3,24 +3,23 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch import nn
-from torch.nn.parallel import DistributedDataParallel
+from torch import Tensor
 
 from .._support.errors import InputError
-from .batches import Samples, passes_of, training_batches, validation_batches
-from .muon import Muon
+from .._support.interrupts import interrupts_delayed
+from .acceleration import choose_micro_batch
+from .batches import Samples, training_batches, validation_batches
+from .distributed import ProcessGroup
 from .run_folder import Record, RunFolder
 from .settings import TrainSettings
+from .step import GRADIENT, Step, learning_rate, mixed_precision
 from .task import Task
-from .team import Team
 
-WARM_UP = 0.03  # of the budget, under the cosine schedule
 PICTURE_ROWS = 4
 
 
@@ -29,89 +28,81 @@ def fit(
     examples: Sequence[Path],
     held_out: Sequence[Path],
     run: RunFolder,
-    team: Team,
+    group: ProcessGroup,
     report: Callable[[Record], object] = lambda _: None,
 ) -> None:
     """Train `task` until the budget of `run` is spent, from its last state if it has one."""
-    settings = run.settings
-    parameters = [parameter for parameter in task.to(team.device).train().parameters() if parameter.requires_grad]
-    optimiser = (Muon if settings.optimiser == "muon" else torch.optim.Adam)(
-        parameters, settings.learning_rate, settings.betas
-    )
-    step, seconds = run.restore(task, optimiser)
-    shared = DistributedDataParallel(task) if team.size > 1 else task
-    batches = training_batches(Samples(examples, task.draw, settings.seed), settings, team, step)
-    saved_at = seconds
+    settings, trainer = run.settings, Step(task, run.settings, group)
+    step, seconds = run.restore(task, trainer.optimiser)
+    batches = training_batches(Samples(examples, task.draw, settings.seed), settings, group, step)
+    if settings.at_once is None:
+        first, precision = next(batches), mixed_precision(settings, group.device)
+        trainer.micro_batch = choose_micro_batch(task, first, trainer.samples, group.device, precision)
+        batches = chain([first], batches)
 
-    def log(record: Record) -> None:
-        if team.leads:
-            run.add(record)
-            report(record)
-
-    def check() -> None:
-        scores, picture = validate(task, held_out, team)
+    def log_validation() -> None:
+        scores, picture = validate(task, held_out, group.device)
         _check_finite({f"the validation's {name}": value for name, value in scores.items()}, step, run)
-        log({"step": step, "validation": scores, "picture": run.add_picture(picture, step)})
+        report(run.add({"step": step, "validation": scores, "picture": run.add_picture(picture, step)}))
 
-    if team.leads:
-        run.rewind(step)
-    if team.leads and step == 0 and settings.validate_untrained:
-        check()
-    while (spent := _spent(settings, step, seconds)) < 1:
-        began, rate = time.perf_counter(), _learning_rate(settings, spent)
-        saving = team.leads and (step == 0 or seconds - saved_at >= settings.save_every)
-        # A pass moves the buffers, such as spectral norm's, and a resumed run will make this pass again.
-        buffers = {name: buffer.clone() for name, buffer in task.named_buffers() if saving}
-        optimiser.zero_grad()
-        terms = _add_gradients(shared, batches, settings, team)
-        norms = [
-            nn.utils.clip_grad_norm_(part.parameters(), settings.clip_norm or math.inf) for part in task.children()
-        ]
-        _check_finite({f"the {name} loss": value for name, value in terms.items()}, step, run)
-        _check_finite({"the gradient": float(sum(norms))}, step, run)
-        # These weights have just given a finite loss, so they are safe to keep. The next ones may not be.
-        if saving:
-            run.save(task, optimiser, step, seconds, buffers)
-            saved_at = seconds
-        for group in optimiser.param_groups:
-            group["lr"] = rate
-        optimiser.step()
+    # A forward pass changes buffers, such as spectral normalisation's. A saved state needs them as they were before.
+    buffers, saved_at = _buffers(task), seconds
+    try:
+        if group.is_main:
+            run.rewind(step)
+        if group.is_main and step == 0 and settings.validate_untrained:
+            log_validation()
+        while (spent := budget_spent(settings, step, seconds)) < 1:
+            began, rate = time.perf_counter(), learning_rate(settings, spent)
+            found = trainer.gradients(next(batches))
+            values = group.mean(torch.stack(list(found.values())).tolist())  # the step's one wait for the device
+            terms = dict(zip(found, values, strict=True))
+            norm = terms.pop(GRADIENT)
+            _check_finite(
+                {f"the {name} loss": value for name, value in terms.items()} | {"the gradient": norm}, step, run
+            )
 
-        step, seconds = step + 1, seconds + team.mean([time.perf_counter() - began])[0]
-        spent = min(_spent(settings, step, seconds), 1)
-        log({"step": step, "seconds": round(seconds, 2), "spent": spent, "learning_rate": rate, "loss": terms})
-        if team.leads and (step % settings.validate_every == 0 or spent == 1):
-            check()
-    if team.leads and step:
-        run.save(task, optimiser, step, seconds, {})
+            with interrupts_delayed():  # half an update could not be resumed from
+                # These weights have just given a finite loss, so they are safe to keep. The next ones may not be.
+                if group.is_main and (step == 0 or seconds - saved_at >= settings.save_every):
+                    run.save(task, trainer.optimiser, step, seconds, buffers)
+                    saved_at = seconds
+                trainer.update(rate)
+                step, seconds = step + 1, seconds + group.mean([time.perf_counter() - began])[0]
+                buffers, spent = _buffers(task), min(budget_spent(settings, step, seconds), 1)
+                record = {
+                    "step": step,
+                    "seconds": round(seconds, 2),
+                    "spent": spent,
+                    "learning_rate": rate,
+                    "loss": terms,
+                }
+                if group.is_main:
+                    run.add(record)
+            if group.is_main:
+                report(record)
+            if group.is_main and spent < 1 and step % settings.validate_every == 0:
+                log_validation()
+        if group.is_main and "validation" not in run.last_record():
+            log_validation()
+    except KeyboardInterrupt as interrupt:
+        if group.is_main and step:
+            with interrupts_delayed():
+                run.save(task, trainer.optimiser, step, seconds, buffers)
+            interrupt.add_note(f"Training stopped after {step} steps. {run.folder} keeps them: run it again to resume.")
+        raise
+    if group.is_main:
+        with interrupts_delayed():
+            run.save(task, trainer.optimiser, step, seconds, buffers)
 
 
-def _spent(settings: TrainSettings, step: int, seconds: float) -> float:
+def budget_spent(settings: TrainSettings, step: int, seconds: float) -> float:
     """The share of the budget that is gone."""
     return max(step / (settings.steps or math.inf), seconds / 60 / (settings.minutes or math.inf))
 
 
-def _learning_rate(settings: TrainSettings, spent: float) -> float:
-    if settings.schedule == "constant":
-        return settings.learning_rate
-    return settings.learning_rate * min(0.1 + spent / WARM_UP, (1 + math.cos(math.pi * spent)) / 2)
-
-
-def _add_gradients(task: nn.Module, batches: Iterator[Any], settings: TrainSettings, team: Team) -> dict[str, float]:
-    """Back-propagate one batch, in as many passes as it takes. Returns the mean of each term of the loss."""
-    passes, totals = passes_of(settings, team), defaultdict[str, float](float)
-    on_gpu = team.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    mixed = on_gpu if settings.precision == "auto" else settings.precision == "bfloat16"
-    for places in passes:
-        batch, share = next(batches), len(places) * team.size / settings.batch
-        alone = isinstance(task, DistributedDataParallel) and places != passes[-1]
-        with task.no_sync() if alone else nullcontext():  # type: ignore[operator]
-            with torch.autocast(team.device.type, torch.bfloat16, mixed):
-                terms = task(batch)
-            (share * torch.stack(list(terms.values())).sum()).backward()
-        for name, term in terms.items():
-            totals[name] += share * float(term.detach())
-    return dict(zip(totals, team.mean(list(totals.values())), strict=True))
+def _buffers(task: Task) -> dict[str, Tensor]:
+    return {name: buffer.clone() for name, buffer in task.named_buffers()}
 
 
 def _check_finite(values: dict[str, float], step: int, run: RunFolder) -> None:
@@ -122,11 +113,11 @@ def _check_finite(values: dict[str, float], step: int, run: RunFolder) -> None:
 
 
 @torch.no_grad()
-def validate(task: Task, examples: Sequence[Path], team: Team) -> tuple[dict[str, float], torch.Tensor]:
+def validate(task: Task, examples: Sequence[Path], device: torch.device) -> tuple[dict[str, float], Tensor]:
     """The mean of each score over samples of the `examples`, and a picture (3, H, W) of the first few."""
     task.eval()
-    scores, rows = defaultdict[str, list[float]](list), list[torch.Tensor]()
-    for batch in validation_batches(examples, task.draw, team):
+    scores, rows = defaultdict[str, list[float]](list), list[Tensor]()
+    for batch in validation_batches(examples, task.draw, device):
         found, pictures = task.score(batch)
         for name, value in found.items():
             scores[name].append(float(value))

@@ -1,39 +1,57 @@
-"""Muon (Jordan et al., 2024), which gets further than Adam in a short run. torch's own takes no convolutions."""
+"""Muon (Jordan et al., 2024), which gets further than Adam in a short run. torch's own takes no convolutions.
 
+It treats each layer's weights as a matrix, and gives every direction of that matrix's update the same size.
+"""
+
+from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor
 
-DECAY = 0.1  # every step has the same size, so without this the weights would keep growing
+DECAY = 0.1  # every step has the same size, so without weight decay the weights would keep growing
 _QUINTIC = (3.4445, -4.775, 2.0315)
 _ADAM_STEP = 0.2  # the usual size of an entry of Adam's step, so that one learning rate suits both
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """A matrix (A, B) with its singular values brought near 1, by five Newton-Schulz steps."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
-    matrix, (a, b, c) = matrix / (matrix.norm() + 1e-12), _QUINTIC
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Matrices (N, A, B) with their singular values brought near 1, by five Newton-Schulz steps."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
+    a, b, c = _QUINTIC
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
     for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = a * matrix + (b * gram + c * gram @ gram) @ matrix
-    return matrix
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)  # a X + (b G + c G²) X
+    return x
 
 
 class Muon(torch.optim.Adam):
-    """Moves each weight matrix by its orthogonalised momentum, and biases as Adam does."""
+    """Moves each weight matrix by its orthogonalised Nesterov momentum, and the biases as Adam does."""
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            keep = group["betas"][0]
-            for weight in (weight for weight in group["params"] if weight.ndim > 1 and weight.grad is not None):
-                state = self.state[weight]
-                if not state:
-                    state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
-                ahead = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 1 - keep), keep).flatten(1)
-                weight *= 1 - group["lr"] * DECAY
-                weight -= group["lr"] * _ADAM_STEP * max(ahead.shape) ** 0.5 * orthogonalise(ahead).view_as(weight)
-                weight.grad = None  # so that Adam passes it by
-        return super().step(closure)
+        (group,) = self.param_groups
+        gradients = {weight: weight.grad for weight in group["params"] if weight.ndim > 1 and weight.grad is not None}
+        by_shape = defaultdict[torch.Size, list[Tensor]](list)  # matrices of one shape are done as a batch
+        for weight in gradients:
+            if not self.state[weight]:
+                self.state[weight].update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+            by_shape[weight.shape].append(weight)
+
+        keep, rate = group["betas"][0], group["lr"]
+        for weights in by_shape.values():
+            own, momenta = [gradients[w] for w in weights], [self.state[w]["momentum"] for w in weights]
+            torch._foreach_lerp_(momenta, own, 1 - keep)
+            ahead = torch.stack(torch._foreach_lerp(own, momenta, keep)).flatten(2)
+            change = orthogonalise(ahead) * (_ADAM_STEP * max(ahead.shape[1:]) ** 0.5)
+            before = torch.stack(weights)
+            after = before - rate * torch.add(change.reshape(before.shape), before, alpha=DECAY)
+            torch._foreach_copy_(weights, list(after))
+
+        for weight in gradients:
+            weight.grad = None  # so that Adam passes it by
+        loss = super().step(closure)
+        for weight, gradient in gradients.items():
+            weight.grad = gradient
+        return loss

@@ -9,16 +9,42 @@ from PIL import Image
 from torch import Tensor
 
 from .. import media, nets
-from .._support.errors import InputError
-from .._support.outputs import UNFINISHED
+from .._support.errors import InputError, check_version
+from .._support.outputs import staged, visible_entries
 from .._support.values import flattened
+from ..nets.catalogue import from_version_1
 from ..nets.checkpoints import read_tensors, write_tensors
 from .settings import MAY_CHANGE, TrainSettings
 from .task import Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Record = dict[str, Any]  # a line of the log
+
+
+def _described(folder: Path) -> dict[str, Any]:
+    """The contents of a folder's run.json, in today's format."""
+    path = folder / "run.json"
+    try:
+        stored = json.loads(path.read_bytes())
+        version, settings = int(stored["version"]), dict(stored["settings"])
+        model = dict(settings["model"])
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged, or not from daovi-lab") from None
+    check_version(folder, version, FORMAT_VERSION)
+    settings["model"] = from_version_1(model) if version == 1 else model
+    return {"began_as": stored.get("began_as", version), "settings": settings}
+
+
+def stored_settings(folder: Path) -> TrainSettings:
+    """The settings of the run in a folder."""
+    return TrainSettings.checked(**_described(folder)["settings"])
+
+
+def began_as(folder: Path) -> int:
+    """The format version with which the run in a folder began: today's, if it has learned nothing yet."""
+    has_learned = (folder / "run.json").is_file() and (folder / "state.safetensors").is_file()
+    return _described(folder)["began_as"] if has_learned else FORMAT_VERSION
 
 
 class RunFolder:
@@ -32,36 +58,27 @@ class RunFolder:
             raise InputError(f"{folder} is a file, but a run needs a folder")
         if self.description.exists():
             self._check_same_run()
-        elif folder.exists() and any(not entry.name.startswith((".", UNFINISHED)) for entry in folder.iterdir()):
+        elif folder.exists() and visible_entries(folder):
             raise InputError(f"{folder} is not empty and holds no run: choose another folder")
 
     def _check_same_run(self) -> None:
-        try:
-            stored = json.loads(self.description.read_bytes())
-            version, before = int(stored["version"]), dict(stored["settings"])
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{self.description} is damaged") from None
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"{self.folder} has format version {version}, from a newer daovi-lab: upgrade to resume it"
-            )
+        before = stored_settings(self.folder)
         if not (self.state.exists() or self.checkpoint.exists()):
             return  # nothing has been learned yet, so nothing is lost
         if not self.state.exists():
             raise InputError(f"{self.folder} has a checkpoint but no state to resume from: choose another folder")
-        old, new = (
-            flattened(each.model_dump(mode="json")) for each in (TrainSettings.checked(**before), self.settings)
-        )
-        for name in new.keys() - MAY_CHANGE:
-            if old[name] != new[name]:
+        old, new = (flattened(each.model_dump(mode="json")) for each in (before, self.settings))
+        for name in new:
+            if name not in MAY_CHANGE and old.get(name) != new[name]:
                 raise InputError(
-                    f"{self.folder} holds a run with {name} {old[name]}, not {new[name]}:"
+                    f"{self.folder} holds a run with {name} {old.get(name)}, not {new[name]}:"
                     " repeat its settings to resume it, or choose another folder"
                 )
 
     def begin(self) -> None:
-        stored = {"version": FORMAT_VERSION, "settings": self.settings.model_dump(mode="json")}
-        with media.staged(self.description) as draft:
+        settings = self.settings.model_dump(mode="json")
+        stored = {"version": FORMAT_VERSION, "began_as": began_as(self.folder), "settings": settings}
+        with staged(self.description) as draft:
             draft.write_text(json.dumps(stored, indent=2) + "\n")
 
     def save(
@@ -99,16 +116,20 @@ class RunFolder:
     def rewind(self, step: int) -> None:
         """Drop the lines of steps that were lost with a killed process."""
         kept = "".join(json.dumps(record) + "\n" for record in self.records() if step and record["step"] <= step)
-        with media.staged(self.log) as draft:
+        with staged(self.log) as draft:
             draft.write_text(kept)
 
-    def add(self, record: Record) -> None:
+    def last_record(self) -> Record:
+        return next(reversed(self.records()), {})
+
+    def add(self, record: Record) -> Record:
         with self.log.open("a") as file:
             file.write(json.dumps(record) + "\n")
+        return record
 
     def add_picture(self, picture: Tensor, step: int) -> str:
         """Store a picture (3, H, W), and return its path within the folder."""
         name = f"validation/{step:06}.png"
-        with media.staged(self.folder / name) as draft:
+        with staged(self.folder / name) as draft:
             Image.fromarray(media.to_frames(picture)).save(draft)
         return name

@@ -11,24 +11,24 @@ import torch
 from torch import Tensor, nn
 
 from .. import motion
-from ..nets import Architecture
+from ..nets import FamilyArchitecture
 from .clips import find_clips
+from .distributed import ProcessGroup
 from .examples import Cache, Material, Tensors, prepare_examples, write_missing
 from .settings import Data
-from .team import Team
 
 
 class Task(nn.Module, ABC):
     """A network with its data and losses. The loop trains every parameter in here that requires a gradient."""
 
     network: nn.Module  # what a checkpoint holds
-    design: Architecture
+    design: FamilyArchitecture
     # Takes a random sample from an example's file: tensors in tuples, with no batch dimension.
     # It goes to the loader's workers, so it must pickle.
     draw: Callable[[Path, Random], Any]
 
     def recipe(self) -> str:
-        """All that `prepare` depends on. Tasks with the same recipe share their examples."""
+        """The cache key: all that `prepare` depends on. Tasks with the same recipe share their examples."""
         raise NotImplementedError
 
     def prepare(self, material: Material) -> Tensors:
@@ -41,10 +41,10 @@ class Task(nn.Module, ABC):
         return find_clips(data, self.design.frames)
 
     def examples(
-        self, sources: Sequence[Any], indices: range, data: Data, cache: Cache, team: Team, *, progress: bool
+        self, sources: Sequence[Any], indices: range, data: Data, cache: Cache, group: ProcessGroup, *, progress: bool
     ) -> list[Path]:
         """The files of the examples `indices`, from one of the two lists of `sources`."""
-        return prepare_examples(sources, indices, data, cache, self.prepare, self.recipe(), team, progress=progress)
+        return prepare_examples(sources, indices, data, cache, self.prepare, self.recipe(), group, progress=progress)
 
     @abstractmethod
     def forward(self, batch: Any) -> dict[str, Tensor]:
@@ -64,10 +64,17 @@ class ListedTask(Task):
     """A task that has no masked clips: each of its `sources` is a `Source` of one example."""
 
     def examples(
-        self, sources: Sequence[Source], indices: range, data: Data, cache: Cache, team: Team, *, progress: bool
+        self,
+        sources: Sequence[Source],
+        indices: range,
+        data: Data,
+        cache: Cache,
+        group: ProcessGroup,
+        *,
+        progress: bool,
     ) -> list[Path]:
         files = [cache.path("example", source.identity) for source in sources]
-        return write_missing(files, lambda number: sources[number].make(), cache, team, progress=progress)
+        return write_missing(files, lambda number: sources[number].make(), cache, group, progress=progress)
 
 
 def recolour(pictures: Tensor, random: Random) -> Tensor:

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from daovi_lab import nets, sphere
 from daovi_lab.nets import attention, layers
-from daovi_lab.nets.odafp import Sweep
+from daovi_lab.nets.blend.network import upsample_at
+from daovi_lab.nets.completion import mixing_weights
 from daovi_lab.nets.transformer import Patches
 
 TINY = nets.ARCHITECTURES["tiny"]
@@ -50,19 +51,19 @@ def test_acdconv_mixes_four_dilated_convolutions_by_weights_that_sum_to_one():
 
 
 @pytest.mark.parametrize("size", [(8, 16), (7, 15)])
-def test_enlarging_some_pixels_is_enlarging_all(size):
+def test_upsampling_some_pixels_is_upsampling_all(size):
     features, pixels = torch.randn(2, 3, 4, 8), torch.randperm(2 * math.prod(size))[:150]
-    whole = layers.enlarge(features, size, True)
+    whole = layers.upsample(features, size, True)
     assert torch.allclose(whole, sphere.resize(features, (8, 16))[..., : size[0], : size[1]], atol=1e-6)
     expected = whole.permute(0, 2, 3, 1).flatten(0, 2)[pixels]
-    assert torch.allclose(layers.enlarge_at(features, size, pixels, True), expected, atol=1e-6)
+    assert torch.allclose(upsample_at(features, size, pixels, True), expected, atol=1e-6)
 
 
 @given(st.lists(st.floats(-200, 200), min_size=1, max_size=8))
 def test_shares_start_at_zero_and_stay_bounded(logits):
     logits = torch.tensor(logits)
-    assert layers.shares_from(0 * logits, 0, 2.0).abs().max() < 1e-7
-    shares = layers.shares_from(logits, 0, 2.0)
+    assert mixing_weights(0 * logits, 0, 2.0).abs().max() < 1e-7
+    shares = mixing_weights(logits, 0, 2.0)
     assert shares.min() > -0.12 and shares.sum() <= 1
 
 
@@ -101,25 +102,57 @@ def test_the_deformable_convolution_and_its_gradients_are_torchvisions(on_sphere
         assert (a - b).norm() < 5e-3 * b.norm()
 
 
-def test_guidance_follows_latitude_and_starts_near_one():
+def test_guidance_starts_near_one():
     guidance = nets.DistortionGuidance(5)(20)
     assert guidance.shape == (5, 20, 1) and 0.5 < guidance.min() < guidance.max() < 1.6
-    assert (guidance[:, 0] - guidance[:, 10]).abs().min() > 0
+
+
+def test_guidance_is_made_from_equation_10():
+    generator = nets.DistortionGuidance(1, hidden=1)
+    with torch.no_grad():  # pass the map straight through, and weight it by sigmoid(0)
+        for parameter in generator.parameters():
+            parameter.zero_()
+        generator.lift.weight[..., 1] = generator.value.weight[..., 1] = 1
+    equation_10 = [math.cos((row + 0.5 - 20 / 2) * math.pi / 20) for row in range(20)]
+    assert (2 * generator(20)).flatten().tolist() == pytest.approx(equation_10, abs=1e-6)
 
 
 def test_guidance_weights_offsets_before_the_flow_and_modulation_before_the_sigmoid():
-    network = shaken(nets.OffsetNetwork(4, TINY))
-    context, flow = torch.randn(1, 4, 6, 12), 5 * torch.randn(1, 2, 6, 12)
-    raw, guidance = network.layers(context).reshape(9, 3, 6, 12), network.guidance(6).view(9, 3, 6, 1)
-    sampling = network(context, flow)
-    assert torch.allclose(sampling.offsets[0, 0], 3 * raw[:, :2].tanh() * guidance[:, :2] + flow, atol=1e-5)
-    assert torch.allclose(sampling.modulation[0, 0], (raw[:, 2] * guidance[:, 2]).sigmoid(), atol=1e-6)
+    network = nets.OffsetNetwork(4, TINY)
+    with torch.no_grad():
+        network.layers[-1].weight.zero_()
+        network.layers[-1].bias.copy_(torch.tensor([math.atanh(0.5), -math.atanh(0.25), math.log(3)]).repeat(9))
+        for parameter in network.guidance.parameters():
+            parameter.zero_()
+        network.guidance.value.bias.fill_(4)  # G = 2
+    sampling = network(torch.randn(1, 4, 6, 12), torch.tensor([10.0, 20.0]).view(1, 2, 1, 1).expand(1, 2, 6, 12))
+    assert sampling.offsets[0, 0, 7, :, 2, 5].tolist() == pytest.approx([10 + 3, 20 - 1.5])
+    assert sampling.modulation.flatten().tolist() == pytest.approx([9 / 10] * 9 * 72)
     convolutions = [type(layer).__name__ for layer in network.layers[::2]]
     assert convolutions == ["SphereConv", "ACDConv", "SphereConv", "SphereConv"]
 
 
+def test_odafp_that_starts_as_a_warp_carries_the_last_frame_along_a_known_shift():
+    odafp, carried = nets.ODAFP(nets.ARCHITECTURES["paper-mini"]), {}
+    for name in ("from_future", "from_past"):
+        branch = getattr(odafp, name)
+        torch.nn.init.zeros_(branch.merge[-1].weight)
+        torch.nn.init.zeros_(branch.offsets.layers[-1].weight)
+        branch.register_forward_hook(lambda _, __, output, name=name: carried.update({name: output[:, 0]}))
+    # The picture moves right by 1 column and then by 3. Only the last frame shows it.
+    picture, shifts = torch.randn(32, 8, 16), (0, 1, 4)
+    features, masks = torch.zeros(1, 3, 32, 8, 16), torch.zeros(1, 3, 2, 8, 16)
+    features[0, 2] = picture.roll(4, -1)
+    to_next, to_previous = torch.zeros(2, 1, 3, 3, 8, 16)
+    to_next[0, 0, 0], to_next[0, 1, 0], to_previous[0, 1, 0], to_previous[0, 2, 0] = 1, 3, -1, -3
+    odafp(features, masks, to_next, to_previous, masks)
+    expected = torch.stack([picture.roll(shift, -1) for shift in shifts])
+    assert torch.allclose(carried["from_future"].flip(0), expected, atol=1e-3)
+    assert torch.allclose(carried["from_past"], expected, atol=1e-3)
+
+
 def test_alignment_undoes_the_flow():
-    sweep, current, context = shaken(Sweep(TINY)), torch.randn(1, 16, 8, 16), torch.randn(1, 10, 8, 16)
+    sweep, current, context = shaken(nets.PropagationBranch(TINY)), torch.randn(1, 16, 8, 16), torch.randn(1, 10, 8, 16)
     with torch.no_grad():
         sweep.offsets.layers[0].weight[:, 32:34] = 0  # so that it does not look at the flow itself
     still, moving = torch.zeros(2, 1, 3, 8, 16)
@@ -152,7 +185,7 @@ def test_patches_on_the_sphere_compose_to_what_was_split():
 def masked_dense_attention(layer, tokens, touched):
     """One clip through torch's own attention, with a mask written token by token."""
     frames, height, width, channels = tokens.shape
-    summary = layer.summarise(tokens[None])[0]
+    summary = layer.global_tokens(tokens[None])[0]
     count = height * width
     allowed = torch.zeros(frames, height, width, frames, count + summary.shape[1], dtype=torch.bool)
     for top in range(0, height, 5):
@@ -179,11 +212,14 @@ def masked_dense_attention(layer, tokens, touched):
 
 @pytest.mark.parametrize("size", [(13, 26), (5, 10)])
 @pytest.mark.parametrize(("on_sphere", "parity"), [(True, 0), (True, 1), (False, 1)])
-def test_sparse_attention_is_dense_attention_under_a_mask(size, on_sphere, parity):
+def test_sparse_attention_is_dense_attention_under_a_mask(size, on_sphere, parity, monkeypatch):
     layer, tokens = nets.SparseAttention(8, 2, parity, on_sphere), 3 * torch.randn(3, 3, *size, 8)
     touched = torch.zeros(3, *size, dtype=torch.bool)
     touched[0, 0, 0] = touched[0, -1, -1] = touched[1] = True
     expected = torch.stack([masked_dense_attention(layer, *clip) for clip in zip(tokens, touched, strict=True)])
+    assert torch.allclose(layer(tokens, touched), expected, atol=1e-4)
+    # On a GPU every window is computed both ways, and the mask then chooses.
+    monkeypatch.setattr(attention, "_candidates", lambda wanted: torch.arange(len(wanted)))
     assert torch.allclose(layer(tokens, touched), expected, atol=1e-4)
 
 

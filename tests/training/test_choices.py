@@ -12,7 +12,7 @@ from daovi_lab.training.clips import find_clips, split_folder
 def test_the_paper_preset_has_the_papers_schedule():
     paper = training.choose("paper")
     assert (paper.batch, paper.learning_rate, paper.steps, paper.data.width) == (8, 1.5e-4, 80_000, 304)
-    assert (paper.schedule, paper.model.decoder, paper.model.epsilon) == ("constant", "rgb", 0.4)
+    assert (paper.schedule, paper.model.residual, paper.model.epsilon) == ("constant", False, 0.4)
 
 
 def test_changes_go_over_the_file_and_the_file_over_the_preset(tmp_path):
@@ -55,6 +55,41 @@ def test_a_bad_setting_stops_with_its_cause_before_anything_is_written(tmp_path,
     with pytest.raises(dl.InputError, match=cause):
         dl.train(tmp_path / "run", file=tmp_path / "run.yaml")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("preset", "name", "value"),
+    [
+        ("romnistereo", "model.odafp", False),
+        ("romnistereo", "loss.hole", 5),
+        ("romnistereo", "data.shapes", 2),
+        ("paper", "model.spheres", 8),
+        ("paper", "model.sttn_width", 8),
+        ("sttn", "model.odafp", True),
+        ("sttn", "model.token_width", 8),
+        ("propainter", "model.epsilon", 1),
+        ("omnimvs", "model.grid_embedding", False),
+        ("raft", "model.spheres", 8),
+        ("tiny", "model.residual", True),
+        ("tiny", "data.without_gfcip", 0.5),
+        ("flow-completion", "model.blocks", 1),
+    ],
+)
+def test_a_setting_that_the_network_does_not_have_is_an_error(preset, name, value):
+    with pytest.raises(dl.InputError, match=f"has no setting {name}"):
+        training.choose(preset, **{name: value})
+
+
+@pytest.mark.parametrize("preset", training.PRESETS)
+def test_stored_settings_give_the_same_settings_again(preset):
+    stored = training.choose(preset).model_dump(mode="json")
+    assert training.choose(preset, **stored).model_dump(mode="json") == stored
+
+
+def test_the_paper_preset_takes_odv360s_degraded_copy(tmp_path):
+    lay_out(tmp_path, [f"{split}/{copy}/0" for split in ("training", "validation") for copy in ("HR", "LR", "LR_BIx4")])
+    low = training.choose("paper").data.low_resolution
+    assert split_folder(tmp_path, low_resolution=low) == ([tmp_path / "training/LR/0"], [tmp_path / "validation/LR/0"])
 
 
 def lay_out(root, folders):

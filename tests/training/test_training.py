@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,16 +11,18 @@ from random import Random
 import numpy as np
 import pytest
 import torch
-from helpers import pan
+from helpers import hole_psnr, pan
 from PIL import Image
 
 import daovi_lab as dl
 from daovi_lab import masks, nets, training
+from daovi_lab._support import revision
 from daovi_lab.experiments.train import make_task
 from daovi_lab.nets import checkpoints
+from daovi_lab.removal.blend_task import BlendSampler, BlendTask
 from daovi_lab.training import losses
-from daovi_lab.training.inpainting import ClipSampler
 from daovi_lab.training.muon import orthogonalise
+from daovi_lab.training.step import Step
 
 DATA = {"data.examples": 3, "data.validation_examples": 1, "data.frames": 8, "data.width": 64}
 
@@ -49,15 +52,22 @@ def test_a_run_learns_and_leaves_a_log_pictures_and_a_checkpoint_that_inpaints(t
     assert seen == trained.log and steps_logged(tmp_path) == list(range(1, 41))
     assert trained.scores["hole_psnr"] > trained.scores["hole_psnr_before"]
     assert [Image.open(path).size for path in sorted(tmp_path.glob("validation/*"))] == [(256, 128)] * 2
-    assert dl.inpaint(pan(3), nadir=30, checkpoint=tmp_path).after.shape == (3, 64, 128, 3)
+    frames, holes = pan(5), masks.random_masks(5, (64, 128), 1).numpy()
+    ours, telea, plain = (
+        dl.inpaint(frames, holes, grow=0, **choice).after
+        for choice in ({"checkpoint": tmp_path}, {"method": "telea"}, {"method": "propagate"})
+    )
+    assert hole_psnr(ours, frames, holes) > hole_psnr(telea, frames, holes) + 2 and not np.array_equal(ours, plain)
 
 
 @pytest.mark.parametrize("preset", ["paper-mini", "propainter", "sttn", "fuseformer"])
 def test_painting_networks_learn_against_a_discriminator(tmp_path, quick, preset):
-    trained = dl.train(tmp_path, preset, steps=16, learning_rate=2e-3, **quick)
+    # The paper's form starts from grey, so a few steps show.
+    more = {"model.residual": False, "validate_untrained": True}
+    trained = dl.train(tmp_path, preset, steps=16, learning_rate=2e-3, **quick, **more)
     terms = [record["loss"] for record in trained.log if "loss" in record]
     assert terms[0].keys() == {"hole", "valid", "adversarial", "discriminator"}
-    assert np.mean([term["valid"] for term in terms[-4:]]) < 0.9 * np.mean([term["valid"] for term in terms[:4]])
+    assert trained.scores["hole_psnr"] > trained.log[0]["validation"]["hole_psnr"] + 0.5
 
 
 def test_completion_networks_train_and_then_stay_frozen_inside_daovi(tmp_path, quick):
@@ -75,7 +85,15 @@ def test_completion_networks_train_and_then_stay_frozen_inside_daovi(tmp_path, q
     for field in ("flow", "depth"):
         alone, inside = (nets.load_completion(tmp_path / name, field).state_dict() for name in (field, "run"))
         assert all(torch.equal(alone[name], inside[name]) for name in alone) and alone["choose.weight"].any()
-    assert dl.inpaint(pan(3), nadir=30, checkpoint=tmp_path / "run").after.any()
+    switched_off = nets.load_inpainter(tmp_path / "run", flow_completion=False)
+    frames, holes = dl.media.to_tensor(pan(4, 64, step=1)), masks.random_masks(4, (32, 64), 1)
+    frames[:, :, 16:] = frames[0, :, 16:]  # the lower half stands still, so there is something to complete
+    pairs = [dl.motion.measure(frames[t : t + 2], holes[t : t + 2], dl.motion.dis) for t in range(3)]
+    learned, interpolated = (
+        dl.inpainting.Staged(network, frames, holes, pairs).motion.forward
+        for network in (nets.load_inpainter(tmp_path / "run"), switched_off)
+    )
+    assert (learned - interpolated).abs().max() > 1e-5
 
 
 def test_each_adversarial_loss_reaches_only_its_own_player():
@@ -103,7 +121,7 @@ def test_local_losses_have_their_closed_forms():
     assert losses.change(wrong / 3, wrong, truth, everywhere) == pytest.approx(math.log(1 + 4 / 10) / 2)
 
 
-def test_a_mirrored_sample_keeps_its_flow_and_offers_true(tmp_path, quick):
+def test_a_mirrored_sample_keeps_its_flow_and_candidates_true(tmp_path, quick):
     frames = dl.media.to_tensor(pan(4, 64, step=4))
     task = make_task(training.choose("tiny"))
     cache = training.examples.Cache(tmp_path, shared=False)
@@ -114,7 +132,7 @@ def test_a_mirrored_sample_keeps_its_flow_and_offers_true(tmp_path, quick):
     )
     signs = set()
     for seed in range(6):
-        inputs, truth, _ = ClipSampler(3, 0)(tmp_path / "example", Random(seed))
+        inputs, truth, _ = BlendSampler(3)(tmp_path / "example", Random(seed))
         signs.add(shift := round(float(inputs.to_next[0, 0].median())))
         assert torch.equal(truth[1], truth[0].roll(4 * shift, -1))
         assert torch.equal(inputs.cues.any(-1), inputs.holes)
@@ -165,6 +183,52 @@ def test_a_killed_run_resumes_to_the_very_same_weights(tmp_path, quick):
     assert steps_logged(tmp_path / "killed") == list(range(1, 31))
 
 
+@pytest.mark.parametrize("when", ["in a forward pass", "in an update"])
+def test_an_interrupt_saves_the_state_and_says_so(tmp_path, quick, monkeypatch, when):
+    owner, name = (training.InpaintingTask, "_adversarial") if when == "in a forward pass" else (Step, "_apply")
+    original, calls = getattr(owner, name), []
+
+    def interrupted(*given):
+        result = original(*given)
+        calls.append(None)
+        if len(calls) == 3:
+            signal.raise_signal(signal.SIGINT)
+        return result
+
+    monkeypatch.setattr(owner, name, interrupted)
+    with pytest.raises(KeyboardInterrupt) as stop:
+        dl.train(tmp_path / "stopped", "sttn", steps=5, **quick)
+    kept = 2 if when == "in a forward pass" else 3
+    assert f"after {kept} steps" in stop.value.__notes__[0] and steps_logged(tmp_path / "stopped")[-1] == kept
+    assert checkpoints.read_tensors(tmp_path / "stopped" / "state.safetensors")[1]["step"] == kept
+    for folder in ("stopped", "whole"):
+        dl.train(tmp_path / folder, "sttn", steps=5, **quick)
+    assert torch.equal(weights(tmp_path / "stopped"), weights(tmp_path / "whole"))
+
+
+def test_two_runs_cannot_share_a_folder(tmp_path, quick):
+    def second_run(_):
+        with pytest.raises(dl.InputError, match="another job"):
+            dl.train(tmp_path / "new" / ".." / "run", "sttn", steps=1, seed=5, **quick)
+
+    assert dl.train(tmp_path / "run", "sttn", steps=1, report=second_run, **quick).log
+
+
+def test_an_edit_to_the_code_renews_the_examples(tmp_path, monkeypatch):
+    shutil.copytree(revision.PACKAGE, tmp_path / "copy", ignore=shutil.ignore_patterns("weights", "__pycache__"))
+    monkeypatch.setattr(revision, "PACKAGE", tmp_path / "copy")
+    cache, names = training.examples.Cache(tmp_path, shared=True), set()
+    for edited in ("cli.py", "inpainting/gfcip.py", "removal/blend_task.py", "nets/blend/network.py"):
+        with (tmp_path / "copy" / edited).open("a") as file:
+            file.write("# edited")
+        revision.revision.cache_clear()
+        names.add(cache.path("example", 1))
+    revision.revision.cache_clear()
+    assert len(names) == 4
+    with pytest.raises(FileNotFoundError, match="moved"):
+        revision.revision(("moved",))
+
+
 def test_a_save_that_is_cut_short_leaves_the_last_one(tmp_path, quick, monkeypatch):
     dl.train(tmp_path, "tiny", steps=2, **quick)
     before = {path.name: path.read_bytes() for path in tmp_path.glob("*.safetensors")}
@@ -181,7 +245,7 @@ def test_a_save_that_is_cut_short_leaves_the_last_one(tmp_path, quick, monkeypat
 
 def test_a_loss_that_turns_nan_stops_and_keeps_the_last_good_checkpoint(tmp_path, quick):
     with pytest.raises(dl.InputError, match=r"became (nan|inf).*last good weights"):
-        dl.train(tmp_path, "paper-mini", steps=20, learning_rate=1e12, save_every=0, **quick)
+        dl.train(tmp_path, "paper-mini", steps=20, learning_rate=1e12, save_every=0, model={"residual": False}, **quick)
     staged = dl.inpaint(pan(3), nadir=30, checkpoint=tmp_path)
     assert staged.after[staged.holes].std() > 0
 
@@ -221,8 +285,8 @@ def test_generated_scenes_need_neither_pyav_nor_jupyter(tmp_path):
 
 def test_adapting_never_learns_from_under_the_mask(monkeypatch):
     frames, holes, seen = pan(8, 64), masks.random_masks(8, (32, 64), 9, 2).numpy(), []
-    prepare = training.InpaintingTask.prepare
-    monkeypatch.setattr(training.InpaintingTask, "prepare", lambda *given: seen.append(prepare(*given)) or seen[-1])
+    prepare = BlendTask.prepare
+    monkeypatch.setattr(BlendTask, "prepare", lambda *given: seen.append(prepare(*given)) or seen[-1])
     result = dl.inpaint(np.where(holes[..., None], np.uint8(255), frames), holes, grow=0, adapt=1)
     assert len(seen) >= 2 and "Adapting" in str(result.report) and math.isfinite(result.report.adapted)
     for example in seen:
@@ -244,6 +308,6 @@ def test_adapting_that_does_not_help_is_undone(monkeypatch):
 def test_muons_step_is_near_the_polar_factor_of_the_gradient(shape):
     matrix = torch.randn(shape)
     u, _, vh = torch.linalg.svd(matrix, full_matrices=False)
-    inner = u.T @ orthogonalise(matrix) @ vh.T
+    inner = u.T @ orthogonalise(matrix[None])[0] @ vh.T
     assert 0.6 < inner.diag().min() <= inner.diag().max() < 1.25
     assert (inner - inner.diag().diag()).abs().max() < 1e-3

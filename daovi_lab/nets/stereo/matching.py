@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...sphere import Sweep, size_of
-from ..layers import BandConv, join
+from ..layers import BandConv, concat
 
 INDICES = 192  # the spheres of the published work, in whose steps errors are counted
 
@@ -40,17 +40,18 @@ class Unary(nn.Module):
 
     def __init__(self, channels: int, width: int, stride: int = 2, *, full: bool = False) -> None:
         super().__init__()
+        upscale = stride if full else 1
         self.layers = nn.Sequential(
             nn.Conv2d(7, width, 2 * stride + 2, stride, stride // 2 + 1),
             nn.ReLU(),
             *(Residual(width, dilation) for dilation in (1, 2)),
-            BandConv(width, channels * stride ** (2 * full), False),
-            nn.PixelShuffle(stride**full),
+            BandConv(width, channels * upscale**2, False),
+            nn.PixelShuffle(upscale),
         )
 
     def forward(self, pictures: Tensor) -> Tensor:
         colours, valid = pictures.split([3, 1], 1)
-        return self.layers(join(local_contrast(colours, valid), (2 * colours - 1) * valid, 1 - valid))
+        return self.layers(concat(local_contrast(colours, valid), (2 * colours - 1) * valid, 1 - valid))
 
 
 class RigMethod(nn.Module):

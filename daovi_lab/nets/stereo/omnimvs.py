@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ... import sphere
 from ...sphere import Sweep
-from ..architecture import Architecture
+from .architecture import RigArchitecture
 from .matching import INDICES, RigMethod, Unary
 from .recurrent import sequence_loss
 
@@ -40,7 +40,7 @@ class VolumeDeconv(nn.ConvTranspose3d):
 class OmniMvs(RigMethod):
     stride = 2
 
-    def __init__(self, design: Architecture) -> None:
+    def __init__(self, design: RigArchitecture) -> None:
         super().__init__()
         channels, self.spheres = design.channels, design.spheres
         widths = [channels * factor for factor in WIDTHS]

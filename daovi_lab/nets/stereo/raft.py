@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...sphere import pixel_grid, size_of
-from ..architecture import Architecture
+from .architecture import PairArchitecture
 from .matching import Unary
 from .recurrent import LEVELS, Pyramid, Refiner, sequence_loss
 
@@ -16,7 +16,7 @@ SHARPNESS = 12  # turns cosines into logits
 class Raft(nn.Module):
     """Where each pixel of one flat picture lies in another: anywhere or, for `raft-stereo`, in the same row."""
 
-    def __init__(self, design: Architecture) -> None:
+    def __init__(self, design: PairArchitecture) -> None:
         super().__init__()
         self.dimensions, self.radius = (1, 4) if design.network == "raft-stereo" else (2, 2)
         channels, matches = design.channels, LEVELS * (2 * self.radius + 1) ** self.dimensions

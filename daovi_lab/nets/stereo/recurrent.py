@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...sphere import pixel_grid, size_of
-from ..architecture import Architecture
-from ..layers import BandConv, join, pad_band
+from ..layers import BandConv, concat, pad_band
+from .architecture import MatcherArchitecture
 
 LEVELS = 4
 # (x, y) of the estimates that a cell compares its own with. The papers' 7×7 convolution does that job.
@@ -49,14 +49,16 @@ class Gru(nn.Module):
 
     def forward(self, hidden: Tensor, *inputs: Tensor) -> Tensor:
         inputs = tuple(part.to(hidden.dtype) for part in inputs)
-        update, reset = self.gates(join(hidden, *inputs)).sigmoid().chunk(2, 1)
-        return torch.lerp(hidden, self.candidate(join(reset * hidden, *inputs)).tanh(), update)
+        update, reset = self.gates(concat(hidden, *inputs)).sigmoid().chunk(2, 1)
+        return torch.lerp(hidden, self.candidate(concat(reset * hidden, *inputs)).tanh(), update)
 
 
 class Refiner(nn.Module):
     """Improves a field of `dimensions` numbers a cell, and enlarges it `stride` times."""
 
-    def __init__(self, design: Architecture, dimensions: int, matches: int, context: int, stride: int, wraps: bool):
+    def __init__(
+        self, design: MatcherArchitecture, dimensions: int, matches: int, context: int, stride: int, wraps: bool
+    ):
         super().__init__()
         width, levels = design.update_width, design.update_levels
         self.stride, self.wraps, self.iterations = stride, wraps, design.iterations
@@ -85,8 +87,8 @@ class Refiner(nn.Module):
         for iteration in range(self.iterations):
             estimate = estimate.detach()
             around = _gathered(estimate, NEIGHBOURS, self.wraps) - estimate[:, :, None]
-            shape = join((around * (1 + around.abs()) ** -0.5).flatten(1, 2), estimate / 16)
-            motion = self.motion(join(self.read_matches(matches(estimate)), self.read_estimate(shape)).relu()).relu()
+            shape = concat((around * (1 + around.abs()) ** -0.5).flatten(1, 2), estimate / 16)
+            motion = self.motion(concat(self.read_matches(matches(estimate)), self.read_estimate(shape)).relu()).relu()
             for level in reversed(range(len(hidden))):
                 finer = [_halved(hidden[level - 1])] if level else [motion, context(estimate)]
                 coarser = [F.interpolate(state, size_of(hidden[level])) for state in hidden[level + 1 : level + 2]]

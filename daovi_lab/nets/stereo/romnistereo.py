@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...sphere import Sweep
-from ..architecture import Architecture
 from ..layers import band_blur
+from .architecture import RigArchitecture
 from .matching import INDICES, RigMethod, Unary, choice_loss, lowest
 from .recurrent import LEVELS, Pyramid, Refiner, sequence_loss
 
@@ -50,7 +50,7 @@ class Matched(NamedTuple):
 class RomniStereo(RigMethod):
     stride = 2
 
-    def __init__(self, design: Architecture) -> None:
+    def __init__(self, design: RigArchitecture) -> None:
         super().__init__()
         channels, self.spheres = design.channels, design.spheres
         self.unary = Unary(channels, max(16, 2 * channels), full=True)

@@ -1,4 +1,7 @@
-"""SweepNet (Won, Ryu and Lim, 2019): a 2-D network prices each sphere alone, and semi-global matching does the rest."""
+"""SweepNet (Won, Ryu and Lim, 2019): a 2-D network computes a matching cost for each sphere on its own.
+
+Semi-global matching then makes neighbouring pixels agree.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -6,8 +9,8 @@ from torch import Tensor, nn
 
 from ... import sphere
 from ...sphere import Sweep
-from ..architecture import Architecture
-from ..layers import BandConv, join
+from ..layers import BandConv, concat
+from .architecture import RigArchitecture
 from .matching import Residual, RigMethod, local_contrast, lowest
 
 SMALL_STEP, JUMP = 0.1, 12.0  # the penalties P1 and P2
@@ -16,7 +19,7 @@ AT_ONCE = 4  # spheres
 
 
 class SweepNet(RigMethod):
-    def __init__(self, design: Architecture) -> None:
+    def __init__(self, design: RigArchitecture) -> None:
         super().__init__()
         width, self.spheres = 4 * design.channels, design.spheres
         self.first = nn.Conv2d(1, width, 5, 2, (2, 0))
@@ -29,7 +32,7 @@ class SweepNet(RigMethod):
         swept, seen = (sweep(grey) * sweep.seen)[:, :, 0], sweep.seen[:, :, 0]
         features = self.siamese(self.first(sphere.pad(swept.flatten(0, 2)[:, None], 0, 2)))
         following = features.unflatten(0, swept.shape[:3]).roll(-1, 1).flatten(0, 2)
-        logits = self.head(sphere.pad(self.joint(join(features, following)), 0, 1))[..., 2:-2]
+        logits = self.head(sphere.pad(self.joint(concat(features, following)), 0, 1))[..., 2:-2]
         return logits.float().reshape(swept.shape), seen * seen.roll(-1, 1)
 
     def costs(self, views: Tensor, sweep: Sweep) -> Tensor:

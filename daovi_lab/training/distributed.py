@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """This process's place among them."""
 
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
@@ -24,31 +24,33 @@ class Team:
     size: int = 1
 
     @property
-    def leads(self) -> bool:
-        """Only the leader writes to the run's folder."""
+    def is_main(self) -> bool:
+        """Only the main process writes to the run's folder."""
         return self.rank == 0
 
     def share(self, items: Sequence[Item]) -> Sequence[Item]:
+        """The items that this process takes."""
         return items[self.rank :: self.size]
 
     def mean(self, values: Sequence[float]) -> list[float]:
-        """Each value's mean over the team. Decisions that all must take alike are made on these."""
+        """Each value's mean over the processes. Decisions that all must take alike are made on these."""
         if self.size == 1:
             return list(values)
         total = torch.tensor(values, dtype=torch.float64)
         dist.all_reduce(total)
         return (total / self.size).tolist()
 
-    def wait(self) -> None:
+    def barrier(self) -> None:
+        """Wait until every process has come this far."""
         self.mean([0])
 
 
 @contextmanager
-def join(device_name: str) -> Iterator[Team]:
+def init_distributed(device_name: str) -> Iterator[ProcessGroup]:
     """Join the other processes, if there are any, with a GPU to each."""
     device_name = best_device(device_name)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Team(usable_device(device_name))
+        yield ProcessGroup(usable_device(device_name))
         return
     device = usable_device(f"cuda:{os.environ['LOCAL_RANK']}" if device_name == "cuda" else device_name)
     if device.type == "cuda":
@@ -56,6 +58,6 @@ def join(device_name: str) -> Iterator[Team]:
     # One process may prepare examples for hours after another has finished its share.
     dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=12))
     try:
-        yield Team(device, dist.get_rank(), dist.get_world_size())
+        yield ProcessGroup(device, dist.get_rank(), dist.get_world_size())
     finally:
         dist.destroy_process_group()

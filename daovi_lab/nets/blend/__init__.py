@@ -1,0 +1,1 @@
+"""Our own network, for the method `blend`. It is not in the paper."""
