@@ -1,8 +1,9 @@
 """Frames from any source, behind one description."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,11 +17,13 @@ from .._support.settings import Layout as Layout
 from .pictures import Eye, Frame, Picture, Pixels, whole
 
 Pose = tuple[int, int, int]  # yaw, pitch and roll of a 360 tag, in 1/65536 degrees
+Gamut = tuple[int, int]  # the colour primaries and the transfer curve, as code points of ITU-T H.273
 
 DEFAULT_RATE = Fraction(30)
 MIN_HEIGHT = 16
 MAX_WIDTH = 16384
 NARROWEST = 1.25  # a sphere's width over its height
+LONGEST_TAG = 4096  # characters; a longer one may be a picture, and is not copied
 
 
 @dataclass(frozen=True)
@@ -57,23 +60,28 @@ class Track:
     aspect: Fraction | None  # of a pixel
     timeline: Timeline
     extras: tuple[str, ...]  # what else rides in the picture's stream, and is lost when it is encoded again
+    chroma_location: int = 0  # FFmpeg's AVChromaLocation
+    sphere: Mapping[str, str] = field(default_factory=dict)  # the fields of its Spherical Video V1 tag
 
 
 @dataclass(frozen=True)
 class Footage:
-    """A video, a folder of frames, a photo or an array. No frame is held: `read` and `pictures` stream them."""
+    """A video, a folder of frames, a photo, an animation or an array. `read` and `pictures` stream its frames."""
 
     kind: Literal["video", "folder", "photo", "animation", "array"]
     size: tuple[int, int]  # (height, width)
     count: int
     seek: Callable[[int], Iterator[Picture]]
     path: Path | None = None
-    files: tuple[Path, ...] = ()  # of a folder or a photo
+    files: tuple[Path, ...] = ()  # of a folder, a photo or an animation
     rate: Fraction = DEFAULT_RATE  # frames a second
     pose: Pose | None = None
     layout: Layout | None = None  # None: no tag says that it is a sphere
     fault: str | None = None  # what its tags say that it is, if not a whole equirectangular sphere
     track: Track | None = None
+    times: Timeline | None = None  # of an animation
+    gamut: Gamut | None = None  # None: an ordinary one, as sRGB or BT.709
+    is_lossy: bool = False  # whether its compression leaves noise
     guessed: bool = False  # whether the `layout` comes from the look of the picture, and not from a tag or the user
     notes: tuple[str, ...] = ()  # what the user should be told about how it was read
 
@@ -83,9 +91,15 @@ class Footage:
     def read(self, start: int = 0) -> Iterator[Frame]:
         return map(whole, self.seek(start))
 
+    def every(self, step: int) -> Iterator[Frame]:
+        """The frames 0, `step`, 2 `step` and so on."""
+        if self.kind in ("folder", "array"):
+            return (next(self.read(index)) for index in range(0, self.count, step))
+        return map(whole, islice(self.pictures(), 0, None, step))  # seeking would decode many frames again
+
     @property
     def timeline(self) -> Timeline:
-        return self.track.timeline if self.track else Timeline(range(self.count + 1), 1 / self.rate)
+        return self.track.timeline if self.track else self.times or Timeline(range(self.count + 1), 1 / self.rate)
 
     @property
     def eyes(self) -> list[Eye]:
@@ -104,6 +118,12 @@ class Footage:
 
     def __str__(self) -> str:
         return str(self.path or "the clip")
+
+
+def unusual_gamut(primaries: int, transfer: int) -> Gamut | None:
+    """The pair, unless a viewer that takes the picture for sRGB shows it well enough."""
+    is_ordinary = primaries in (0, 1, 2, 5, 6, 7) and transfer in (0, 1, 2, 4, 5, 6, 7, 13)
+    return None if is_ordinary else (primaries, transfer)
 
 
 def check_limit(width: int, height: int, name: object) -> None:

@@ -1,127 +1,137 @@
-"""Read photos and folders of frames."""
+"""Open a photo, an animation or a folder of frames as footage."""
 
 import re
-import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from decimal import Decimal
+from fractions import Fraction
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from .._support.errors import InputError
-from .footage import Footage, check_limit, check_size
+from .footage import DEFAULT_RATE, Footage, Timeline, check_size
+from .photo_tags import read_tags
 from .pictures import Frame, Picture, Pixels
+from .sphere_tags import photo_layout
+from .stills import IMAGE_SUFFIXES as IMAGE_SUFFIXES
+from .stills import PICTURE_SUFFIXES as PICTURE_SUFFIXES
+from .stills import READABLE_SUFFIXES as READABLE_SUFFIXES
+from .stills import Header, read_durations, read_frames, read_header
+from .stills import opened as opened
+from .stills import read_image as read_image
+from .stills import read_values as read_values
 
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".webp", ".bmp"}
-READABLE_SUFFIXES = PICTURE_SUFFIXES = IMAGE_SUFFIXES
-_GPANO_FIELD = re.compile(r"GPano:(\w+)(?:\s*=\s*[\"']|>)([\w .:+-]+)")
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
-    try:
-        # `check_limit` sets the limit: a 16K panorama is past Pillow's own.
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(path) as image,
-        ):
-            yield image
-    except UnidentifiedImageError:
-        raise InputError(f"{path} is {'not an image, or is damaged' if path.stat().st_size else 'empty'}") from None
-    except (PermissionError, FileNotFoundError) as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except Image.DecompressionBombError:
-        raise InputError(f"{path} is above the size limit") from None
-    except (OSError, SyntaxError) as error:
-        raise InputError(f"{path} is truncated or damaged ({error})") from None
-
-
-def read_image(path: Path) -> Frame:
-    """The picture in a file, upright, as RGB or RGBA in its own bit depth."""
-    with opened(path) as image:
-        check_limit(image.width, image.height, path)
-        deep = any(";16" in str(tile.args) for tile in image.tile)
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode == "F":
-            return np.dstack([(np.asarray(image).clip(0, 1) * 65535).round().astype(np.uint16)] * 3)
-        if not deep:
-            return np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
-    # Pillow has found the file whole, but would cut its colour to 8 bits.
-    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-    if pixels is None or pixels.dtype not in (np.uint8, np.uint16):
-        raise InputError(f"{path} holds neither 8-bit nor 16-bit whole numbers")
-    return np.dstack([pixels] * 3) if pixels.ndim == 2 else swap_red_and_blue(pixels)
-
-
-def read_values(path: Path) -> NDArray[np.float32]:
-    """The numbers (H, W) in a grey picture, which may be floats."""
-    with opened(path) as image:
-        check_limit(image.width, image.height, path)
-        if image.mode == "F":
-            return np.array(image)
-    colours = read_image(path)[..., :3].astype(np.float32)
-    if np.ptp(colours, axis=-1).mean() > 0.01 * colours.max():
-        raise InputError(f"{path} is in colour, but should hold one grey value a pixel")
-    return colours.mean(-1)
-
-
-def swap_red_and_blue(frame: Frame) -> Frame:
-    return cv2.cvtColor(frame, cv2.COLOR_RGB2BGR if frame.shape[2] == 3 else cv2.COLOR_RGBA2BGRA)
-
-
-def image_files(folder: Path) -> list[Path]:
-    """The images in a folder, hidden files aside, with numbers in their names in order of value."""
-
-    def natural(path: Path) -> list[int | str]:
-        return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", path.stem.lower()))]
-
-    files = (path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES)
-    return sorted(sorted(path for path in files if not path.name.startswith(".")), key=natural)
+_MINUS = r"(?:(?<![^_ =])-)?"  # after a letter or a digit it is a hyphen
+_INTEGER = re.compile(rf"({_MINUS}\d+)")
+_FRACTION = re.compile(r"(?<!\d\.)(?<!\d)\d+\.(\d+)(?!\.?\d)")  # but not a date such as 2024.5.17
+_DECIMAL = re.compile(rf"({_MINUS}(?:(?<!\d\.)\d+\.\d+(?!\.?\d)|\d+))")
 
 
 def open_images(path: Path, without: Iterable[Path] = ()) -> Footage:
-    """A photo, or a folder of frames."""
-    files = image_files(path) if path.is_dir() else [path]
+    """A photo, an animation, or a folder of frames. The files `without`, such as a mask, are not frames."""
+    files, notes = _frames_in(path, without) if path.is_dir() else ([path], ())
+    headers = [read_header(file) for file in files]
     if path.is_dir():
-        others = {other.resolve() for other in without}
-        files = [file for file in files if file.resolve() not in others]
-    if not files:
-        raise InputError(f"{path} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
-    for file, following in pairwise(files):
-        if file.stem.lower() == following.stem.lower():
-            raise InputError(f"{path} holds the same frame twice, as {file.name} and {following.name}")
+        _check_alike(files, headers)
     height, width = read_image(files[0]).shape[:2]
     check_size(width, height, files[0])
+    # An optimiser saves each frame in the least that holds it, so the richest one gives the type of all.
+    deep, has_alpha = any(each.bits > 8 for each in headers), any(each.has_alpha for each in headers)
 
     def seek(start: int) -> Iterator[Picture]:
-        for file in files[start:]:
-            frame = read_image(file)
+        frames = map(read_image, files[start:]) if path.is_dir() else read_frames(path, start)
+        for index, frame in enumerate(frames, start):
             if frame.shape[:2] != (height, width):
-                raise InputError(
-                    f"{file} is {frame.shape[1]}×{frame.shape[0]}, but {files[0].name} is {width}×{height}"
-                )
-            yield Pixels(frame)
+                raise InputError(f"{files[index % len(files)]} is on its side, unlike the first frame")
+            yield Pixels(_widened(frame, deep=deep, has_alpha=has_alpha))
 
-    with opened(files[0]) as image:
-        fields = sphere_fields(image)
+    tags = read_tags(files[0])
     footage = Footage("folder" if path.is_dir() else "photo", (height, width), len(files), seek, path, tuple(files))
-    tagged = fields.get("ProjectionType") == "equirectangular"
-    return replace(footage, layout="mono" if tagged else None, fault=_partial(fields))
+    layout, fault = photo_layout(tags.sphere, footage.size)
+    is_lossy = any(each.is_lossy for each in headers)
+    footage = replace(footage, layout=layout, fault=fault, notes=notes, gamut=tags.gamut, is_lossy=is_lossy)
+    if len(headers[0].pages) == 1:
+        return footage
+    times = _timeline(read_durations(path, headers[0]))
+    count = len(headers[0].pages)
+    return replace(footage, kind="animation", count=count, times=times, rate=count / times.seconds(count))
 
 
-def sphere_fields(image: Image.Image) -> dict[str, str]:
-    """The GPano fields of a picture's XMP, which say how it lies on the sphere."""
-    return dict(_GPANO_FIELD.findall(str(image.info.get("xmp", ""))))
+def image_files(folder: Path) -> list[Path]:
+    """The pictures in a folder that can be read, hidden files aside, in the order of the numbers in their names."""
+    files = sorted(_visible(folder, READABLE_SUFFIXES))
+    number = _DECIMAL if _are_decimals([file.stem for file in files]) else _INTEGER
+
+    def natural(file: Path) -> list[Decimal | str]:
+        parts = number.split(file.stem.lower())  # text and numbers by turns
+        return [Decimal(part) if index % 2 else part for index, part in enumerate(parts)]
+
+    return sorted(files, key=natural)
 
 
-def _partial(fields: dict[str, str]) -> str | None:
-    for side in ("Width", "Height"):
-        part, whole = fields.get(f"CroppedAreaImage{side}Pixels", ""), fields.get(f"FullPano{side}Pixels", "")
-        if part.isdecimal() and whole.isdecimal() and int(part) < 0.99 * int(whole):
-            return f"is tagged as part of a sphere: its {side.lower()} is {part} of {whole} pixels"
-    return None
+def _visible(folder: Path, suffixes: set[str]) -> list[Path]:
+    return [file for file in folder.glob("[!.]*") if file.suffix.lower() in suffixes and not file.is_dir()]
+
+
+def _are_decimals(names: Sequence[str]) -> bool:
+    """Whether the digits after a dot are a fraction, as in the times 0.25 and 0.5, or a count, as in 2.9 and 2.10.
+
+    Where their number varies, only a fraction starts with 0, and only a count ends with it.
+    """
+    fractions = [digits for name in names for digits in _FRACTION.findall(name) if len(digits) > 1]
+    return any(digits[0] == "0" for digits in fractions) or not any(digits[-1] == "0" for digits in fractions)
+
+
+def _frames_in(folder: Path, without: Iterable[Path]) -> tuple[list[Path], tuple[str, ...]]:
+    """The frames in a folder, and a note that names the pictures which are left out."""
+    others = {other.resolve() for other in without}
+    files = [file for file in image_files(folder) if not others or file.resolve() not in others]
+    unreadable = sorted(_visible(folder, PICTURE_SUFFIXES - READABLE_SUFFIXES))
+    if not files:
+        for file in unreadable:
+            read_header(file)  # which says why
+        raise InputError(f"{folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
+
+    pattern, count = Counter(_pattern(file) for file in files).most_common(1)[0]
+    strays = []
+    if count > len(files) / 2 and "#" in pattern:  # one numbered series, to which "cover.jpg" does not belong
+        strays = [file for file in files if "#" not in _pattern(file) and not pattern.startswith(_pattern(file))]
+    files = [file for file in files if file not in strays]
+    for file, following in pairwise(files):
+        # Both "7.jpg" and "7.png", or "7.png" and "7_mask.png", but not "7.png" and "7_1.png".
+        if re.fullmatch(re.escape(file.stem.lower()) + r"((?<=\d)\D+)?", following.stem.lower()):
+            raise InputError(f"{folder} holds the same frame twice, as {file.name} and {following.name}")
+    if left_out := [file.name for file in strays + unreadable]:
+        listed = ", ".join(left_out[:5]) + (f" and {len(left_out) - 5} more" if len(left_out) > 5 else "")
+        return files, (f"Left out of the frames in {folder}: {listed}",)
+    return files, ()
+
+
+def _pattern(file: Path) -> str:
+    """A name with # in place of each number."""
+    return _DECIMAL.sub("#", file.stem.lower())
+
+
+def _check_alike(files: Sequence[Path], headers: Sequence[Header]) -> None:
+    first = headers[0].size
+    for file, header in zip(files, headers, strict=True):
+        if sorted(size := header.size) != sorted(first):  # either may be stored on its side
+            raise InputError(f"{file} is {size[1]}×{size[0]}, but {files[0].name} is {first[1]}×{first[0]}")
+        if len(header.pages) > 1:
+            raise InputError(f"{file} holds {len(header.pages)} frames of its own, so it cannot be one of a folder's")
+
+
+def _widened(frame: Frame, *, deep: bool, has_alpha: bool) -> Frame:
+    if deep and frame.dtype == np.uint8:
+        frame = frame * np.uint16(257)
+    return cv2.cvtColor(frame, cv2.COLOR_RGB2RGBA) if has_alpha and frame.shape[2] == 3 else frame
+
+
+def _timeline(milliseconds: Sequence[float]) -> Timeline:
+    if min(milliseconds) < 1:
+        return Timeline(range(len(milliseconds) + 1), 1 / DEFAULT_RATE)
+    return Timeline([round(time) for time in accumulate(milliseconds, initial=0)], Fraction(1, 1000))

@@ -6,8 +6,9 @@ from pathlib import Path
 from . import mp4
 from .files import clips_in, open_any
 from .footage import Footage
-from .images import opened, sphere_fields
+from .photo_tags import read_tags
 from .projection import guess
+from .stills import read_header
 
 _RANGES = {1: "limited range", 2: "full range"}
 _MATRICES = {0: "RGB", 1: "BT.709", 5: "BT.601", 6: "BT.601", 9: "BT.2020"}
@@ -20,9 +21,10 @@ def describe(path: Path) -> str:
         return "\n\n".join(map(describe, clips))
     footage = open_any(path)
     lines = [("projection", _projection(footage)), ("size", f"{footage.size[1]}×{footage.size[0]}")]
-    if footage.kind == "folder":
+    if footage.kind in ("folder", "animation"):
         lines.append(("length", f"{footage.count} frames"))
     lines += _video(footage, path) if footage.track else _images(footage)
+    lines += [("note", note) for note in footage.notes]
     # Tags are someone else's text, and may hold a terminal's control codes.
     shown = ((name, "".join(c if c.isprintable() else " " for c in text)[:200]) for name, text in lines)
     return "\n".join([str(path), *(f"  {name:11}{text}" for name, text in shown)])
@@ -30,11 +32,13 @@ def describe(path: Path) -> str:
 
 def _projection(footage: Footage) -> str:
     tagged = bool(footage.layout or footage.fault)
-    layout, fault = (footage.layout, footage.fault) if tagged else guess(footage)
-    if fault:
-        return f"not one whole sphere: it {fault}"
+    layout, remark = (footage.layout, footage.fault) if tagged else guess(footage)
+    if footage.fault or not layout:
+        return f"not one whole sphere: it {remark}"
     kind = "mono" if layout == "mono" else f"{layout} stereo"
     text = f"equirectangular, {kind} ({'tagged' if tagged else 'no 360 tag: a guess'})"
+    if remark:
+        text += f", although it {remark}"
     if footage.pose and any(footage.pose):
         text += ", turned by " + ", ".join(f"{angle / 65536:g}°" for angle in footage.pose)
     return text
@@ -48,7 +52,9 @@ def _video(footage: Footage, path: Path) -> list[tuple[str, str]]:
     assert footage.track
     track, stamps, seconds = footage.track, footage.timeline.stamps, float(footage.timeline.seconds(footage.count))
     steps = [b - a for a, b in pairwise(stamps[:-1])] or [1]
-    pace = f"{footage.count / seconds:.4g} a second" + " on average (variable)" * (max(steps) > 1.2 * min(steps) + 1)
+    pace = f"{footage.count / seconds:.4g} a second"
+    if max(steps) > 1.2 * min(steps) + 1:
+        pace += " on average (variable)"
     colour = [_MATRICES.get(track.colours[0]), _RANGES.get(track.colours[1]), _CURVES.get(track.colours[3])]
     coding = [track.codec, f"{bits_of(track.pixels)}-bit {track.pixels}", *filter(None, colour), *track.extras]
     lines = [("length", f"{footage.count} frames, {seconds:.2f} s, {pace}"), ("video", ", ".join(coding))]
@@ -59,12 +65,12 @@ def _video(footage: Footage, path: Path) -> list[tuple[str, str]]:
             for stream in container.streams
             if stream is not video
         ]
-        lines += [("audio", "none")] * (not container.streams.audio)
+        if not container.streams.audio:
+            lines.append(("audio", "none"))
         return lines + [("tag", f"{name}: {value}") for name, value in container.metadata.items()]
 
 
 def _images(footage: Footage) -> list[tuple[str, str]]:
-    with opened(footage.files[0]) as image:
-        found = {"EXIF": image.getexif(), "ICC profile": image.info.get("icc_profile"), "GPano": sphere_fields(image)}
-        coding = f"{image.format}, {8 * next(footage.read()).itemsize}-bit"
-    return [("picture", coding), ("tags", ", ".join(name for name in found if found[name]) or "none")]
+    header, tags = read_header(footage.files[0]), read_tags(footage.files[0])
+    coding = [header.format, f"{header.bits}-bit", _CURVES.get(tags.gamut[1]) if tags.gamut else None]
+    return [("picture", ", ".join(filter(None, coding))), ("tags", ", ".join(tags.names()) or "none")]

@@ -2,9 +2,11 @@
 
 import struct
 from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
 from pathlib import Path
 from typing import BinaryIO
 
+from . import sphere_tags
 from .footage import Layout, Pose
 
 Change = Callable[[bytes], bytes]  # of a track's content
@@ -16,15 +18,25 @@ _MAX_INDEX_BYTES = 1 << 29
 
 def sample_entries(path: Path) -> dict[int, bytes]:
     """The box that says how each track is coded, by the track's ID. Nothing for another kind of file."""
-    entries = {}
+    return {number: reduce(_child, _TO_ENTRY, track)[8:] for number, track in _tracks(path).items()}
+
+
+def v1_packet(path: Path, track_id: int) -> bytes:
+    """The XML of a track's Spherical Video V1 tag, if it has one."""
+    track = _tracks(path).get(track_id, b"")
+    boxes = (track[start:stop] for kind, start, stop in _boxes(track) if kind == b"uuid")
+    return next((box.removeprefix(_V1_ID) for box in boxes if box.startswith(_V1_ID)), b"")
+
+
+def _tracks(path: Path) -> dict[int, bytes]:
+    """The content of each track's box, by its ID."""
     with path.open("rb") as file:
         _, index = _read_index(file)
+    tracks = {}
     for track in (index[start:stop] for kind, start, stop in _boxes(index) if kind == b"trak"):
-        header, content = _child(track, b"tkhd"), track
-        for kind in _TO_ENTRY:
-            content = _child(content, kind)
-        entries[int.from_bytes(header[20:24] if header[:1] == b"\1" else header[12:16])] = content[8:]
-    return entries
+        header = _child(track, b"tkhd")
+        tracks[int.from_bytes(header[20:24] if header[:1] == b"\1" else header[12:16])] = track
+    return tracks
 
 
 def find(entry: bytes, *kinds: bytes) -> bytes:
@@ -34,20 +46,18 @@ def find(entry: bytes, *kinds: bytes) -> bytes:
     return b"".join(entry[start:end] for start, end in zip(starts, ends, strict=True) if start + 8 <= end <= len(entry))
 
 
-def as_sphere(layout: Layout, pose: Pose, more: bytes = b"") -> Change:
-    """Tag a video track in both versions of Google's Spherical Video, since some sites read only one."""
+def as_sphere(layout: Layout, pose: Pose, v1_fields: sphere_tags.Fields, more: bytes = b"") -> Change:
+    """Tag a video track in both versions of Google's Spherical Video, since some sites read only one.
+
+    Version 2 has no field for the first view, and players prefer it. So a version 1 tag that has one stays alone.
+    """
     projection = _box(b"prhd", struct.pack(">4x3i", *pose)) + _box(b"equi", bytes(20))
-    second = _box(b"st3d", struct.pack(">4xB", _STEREO_MODES[layout]))
-    second += _box(b"sv3d", _box(b"svhd", bytes(4) + b"daovi-lab\0") + _box(b"proj", projection))
-    fields = {"Spherical": "true", "Stitched": "true", "StitchingSoftware": "daovi-lab"}
-    fields |= {"ProjectionType": "equirectangular", "StereoMode": layout.replace("side-by-side", "left-right")}
-    first = (
-        '<?xml version="1.0"?><rdf:SphericalVideo xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#"'
-        ' xmlns:GSpherical="http://ns.google.com/videos/1.0/spherical/">'
-        + "".join(f"<GSpherical:{name}>{value}</GSpherical:{name}>" for name, value in fields.items())
-        + "</rdf:SphericalVideo>"
-    )
-    return lambda track: extended(second + more)(track) + _box(b"uuid", _V1_ID + first.encode())
+    v2 = _box(b"st3d", struct.pack(">4xB", _STEREO_MODES[layout]))
+    v2 += _box(b"sv3d", _box(b"svhd", bytes(4) + b"daovi-lab\0") + _box(b"proj", projection))
+    if sphere_tags.has_first_view(v1_fields) and not any(pose):
+        v2 = b""
+    v1 = _box(b"uuid", _V1_ID + sphere_tags.v1_packet(v1_fields, layout))
+    return lambda track: extended(v2 + more)(track) + v1
 
 
 def extended(boxes: bytes) -> Change:

@@ -67,7 +67,7 @@ class Output:
             raise InputError(f"cannot write {path}: use {kinds}, or no suffix for a folder of frames")
         else:
             self._writer = frames = FolderWriter(like)
-            self._names = [frames._name(index) for index in self.span]
+            self._names = [frames.name(index) for index in self.span]
 
     @contextmanager
     def claimed(self, *, overwrite: bool, inputs: Sequence[Path]) -> Iterator[None]:

@@ -14,14 +14,36 @@ Frame = NDArray[Any]  # (H, W, 3) RGB or (H, W, 4) RGBA, uint8 or uint16
 Hole = NDArray[np.bool_]  # (H, W)
 
 
+@dataclass(frozen=True)
+class Orientation:
+    """How to bring a stored picture upright: first swap its axes, then reverse its rows or its columns."""
+
+    transposed: bool = False
+    flip_rows: bool = False
+    flip_columns: bool = False
+
+    @classmethod
+    def of_exif(cls, code: object) -> "Orientation":
+        return cls(code in (5, 6, 7, 8), code in (3, 4, 7, 8), code in (2, 3, 6, 7))
+
+    def upright(self, stored: NDArray[Any]) -> NDArray[Any]:
+        """A view of an array (H, W, ...)."""
+        array = stored.swapaxes(0, 1) if self.transposed else stored
+        return array[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
+
+
 @runtime_checkable
 class Picture(Protocol):
-    """Turning a whole 4K frame into RGB costs about as much as encoding it. No answer may be written to."""
+    """A read-only frame that is converted to RGB only where it is read.
+
+    Converting a whole 4K frame costs about as much as encoding it. Do not write to the arrays that it returns.
+    """
 
     @property
     def size(self) -> Size: ...
 
-    def rows(self, top: int, bottom: int) -> Frame: ...
+    def rows(self, top: int, bottom: int) -> Frame:
+        """The rows from `top` up to `bottom`, in RGB."""
 
     def kept(self, top: int, bottom: int) -> Callable[[], Frame]:
         """Hold only these rows, as compactly as they are stored, and give them when asked."""

@@ -1,6 +1,8 @@
 """Video frames as they are stored, in planes of luma and chroma. What is not edited never passes through RGB."""
 
+import math
 import re
+import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,11 +13,11 @@ from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 from numpy.typing import NDArray
 
 from ..sphere import Size, size_of
-from .pictures import Edit, Frame, Picture, Pixels, copy_where
+from .pictures import Edit, Frame, Orientation, Picture, Pixels, copy_where
 
 Colours = tuple[int, int, int, int]  # the `COLOUR_TAGS`, as code points of ITU-T H.273
 COLOUR_TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
-PLANAR = re.compile(r"yuvj?4(20|22|44)p(\d+le)?")
+PLANAR = re.compile(r"yuv[ja]?4(20|22|44)p(\d+le)?")
 # Without these, a trip to RGB and back darkens a picture by a level or two.
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
@@ -34,35 +36,68 @@ def bits_of(pixels: str) -> int:
     return av.VideoFormat(pixels).components[0].bits
 
 
+def has_alpha(pixels: str) -> bool:
+    layout = av.VideoFormat(pixels)
+    return layout.has_palette or any(part.is_alpha for part in layout.components)
+
+
+def chroma_of(pixels: str) -> int:
+    """How many colour samples a pixel format has in a square of four pixels: 4, 2 or 1."""
+    layout = av.VideoFormat(pixels)
+    return layout.chroma_width(2) * layout.chroma_height(2)
+
+
 def converted(frame: av.VideoFrame, pixels: str, size: Size | None = None, **options: Any) -> av.VideoFrame:
     height, width = size or (frame.height, frame.width)
     return VideoReformatter().reformat(frame, width, height, pixels, interpolation=_EXACT, threads=1, **options)
 
 
 def to_rgb(frame: av.VideoFrame) -> Frame:
-    # Planar, because with `_EXACT` FFmpeg turns deep 4:2:0 into wrong colours in packed rgb48.
-    rgb = "gbrp16le" if bits_of(frame.format.name) > 8 else "rgb24"
-    return converted(frame, "rgba" if any(part.is_alpha for part in frame.format.components) else rgb).to_ndarray()
+    # Deep colour is planar, because with `_EXACT` FFmpeg turns deep 4:2:0 into wrong colours in packed rgb48.
+    rgb, rgba = ("gbrp16le", "gbrap16le") if bits_of(frame.format.name) > 8 else ("rgb24", "rgba")
+    return converted(frame, rgba if has_alpha(frame.format.name) else rgb).to_ndarray()
 
 
 def from_rgb(frame: Frame, pixels: str, colours: Colours) -> av.VideoFrame:
-    rgb = "rgb48le" if frame.dtype == np.uint16 else "rgb24"
-    picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame[..., :3]), rgb)
+    rgb, rgba = ("rgb48le", "rgba64le") if frame.dtype == np.uint16 else ("rgb24", "rgba")
+    picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), rgba if frame.shape[2] == 4 else rgb)
     tag_colours(picture, colours)
-    picture = converted(picture, pixels, dst_color_range=colours[1] or ColorRange.MPEG)
-    tag_colours(picture, colours)
-    return picture
+    return recoded(picture, pixels, colours)
 
 
-def upright(frame: av.VideoFrame, first: av.VideoFrame) -> Picture:
-    """A decoded frame as it is shown, in the size and format of the video's `first`."""
-    pixels, turns = first.format.name, round(first.rotation / 90)
-    pixels = pixels.replace("422", "444") if turns % 2 else pixels
-    if (frame.width, frame.height, frame.format.name) != (first.width, first.height, pixels):
-        frame = converted(frame, pixels, (first.height, first.width))
-    if not PLANAR.fullmatch(pixels):
-        return Pixels(np.ascontiguousarray(np.rot90(to_rgb(frame), turns)))
-    return Planes([np.rot90(plane, turns) for plane in _samples(frame)], pixels, colours_of(frame))
+def recoded(frame: av.VideoFrame, pixels: str, colours: Colours) -> av.VideoFrame:
+    """A frame in another pixel format, in the range that `colours` name."""
+    frame = converted(frame, pixels, dst_color_range=colours[1] or ColorRange.MPEG)
+    tag_colours(frame, colours)
+    return frame
+
+
+class Unpacker:
+    """Turns decoded frames into pictures as they are shown, in the size and format of the video's first frame."""
+
+    def __init__(self, first: av.VideoFrame, orientation: Orientation) -> None:
+        self.size, self.orientation, layout = (first.height, first.width), orientation, first.format
+        self.pixels = layout.name
+        is_yuv = not layout.is_rgb and len(layout.components) >= 3
+        if is_yuv and (not PLANAR.fullmatch(layout.name) or (orientation.transposed and "422" in layout.name)):
+            chroma = "422" if "422" in layout.name and not orientation.transposed else "444"
+            depth = "" if bits_of(layout.name) <= 8 else "10le" if bits_of(layout.name) <= 10 else "16le"
+            self.pixels = f"{'yuva' if has_alpha(layout.name) else 'yuv'}{chroma}p{depth}"
+
+    def __call__(self, frame: av.VideoFrame) -> Picture:
+        if ((frame.height, frame.width), frame.format.name) != (self.size, self.pixels):
+            frame = converted(frame, self.pixels, self.size, dst_color_range=frame.color_range)
+        if not PLANAR.fullmatch(self.pixels):
+            return Pixels(np.ascontiguousarray(self.orientation.upright(to_rgb(frame))))
+        return Planes([self.orientation.upright(plane) for plane in _samples(frame)], self.pixels, colours_of(frame))
+
+
+def orientation_of(frame: av.VideoFrame) -> Orientation:
+    """From the display matrix, which may mirror as well as turn. It shows (x, y) at (a x + c y, b x + d y)."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return Orientation()
+    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
+    return Orientation(True, b < 0, c < 0) if abs(b) > abs(a) else Orientation(False, d < 0, a < 0)
 
 
 class Planes:
@@ -103,8 +138,8 @@ class Planes:
         return frame
 
     def _band(self, samples: Sequence[NDArray[Any]], top: int, bottom: int) -> list[NDArray[Any]]:
-        down = self._rows_a_chroma
-        return [samples[0][top:bottom], *(plane[top // down : -(-bottom // down)] for plane in samples[1:])]
+        steps = (1, self._rows_a_chroma, self._rows_a_chroma, 1)  # luma, two of chroma, and perhaps alpha
+        return [plane[top // step : math.ceil(bottom / step)] for plane, step in zip(samples, steps, strict=False)]
 
     def _frame(self, samples: Sequence[NDArray[Any]], pixels: str | None = None) -> av.VideoFrame:
         frame = av.VideoFrame(samples[0].shape[1], samples[0].shape[0], pixels or self.pixels)

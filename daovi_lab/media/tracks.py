@@ -1,6 +1,7 @@
 """Carry over what a video holds beside its picture: sound, subtitles, data, chapters and tags."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -11,13 +12,19 @@ from av.container import InputContainer, OutputContainer
 
 from .._support.errors import InputError
 from . import mp4
-from .footage import Footage
+from .footage import LONGEST_TAG, Footage
+from .photo_tags import read_tags
+from .sphere_tags import has_first_view
 from .video_in import as_fraction, opened, picture_track
 
 _FORMATS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
 _REMADE = (b"tmcd", b"text")  # FFmpeg writes these tracks anew, from the timecode tag and the chapters
-_LONGEST_TAG = 4096  # characters; a longer one may be a picture
-_OUTDATED_TAGS = ("encoder", "duration", "bps", "number_of_", "_statistics", "stereo_mode", "alpha_mode", "rotate")
+_TIMECODE = re.compile(r"(\d+):(\d+):(\d+)([:;.])(\d+)")  # with ; or . it is drop-frame
+_HDR_BOXES = {"HDR mastering data": b"mdcv", "HDR light levels": b"clli"}
+_OUTDATED_TAGS = (
+    *("encoder", "duration", "bps", "number_of_", "_statistics"),
+    *("stereo_mode", "spherical", "alpha_mode", "rotate"),
+)
 
 
 def create(file: Any, suffix: str, options: dict[str, str]) -> OutputContainer:
@@ -50,12 +57,17 @@ class Tracks:
             self.entries = mp4.sample_entries(like.path)
             with opened(like.path) as source:
                 self._plan(source)
-            self.dropped += [name for name in like.track.extras if not (self.hdr and name.startswith("HDR"))]
+            copied = [name for name, box in _HDR_BOXES.items() if box in self.hdr]
+            self.dropped += [name for name in like.track.extras if name not in copied]
+            if has_first_view(like.track.sphere) and not self.is_mp4:
+                self.dropped.append("the first view in the 360 tag (.mp4 and .mov keep it)")
+        elif like.kind != "array" and (names := read_tags(like.files[0]).names()):
+            self.dropped.append(f"the pictures' tags ({', '.join(names)})")
 
     def _plan(self, source: InputContainer) -> None:
         video = picture_track(source)
         if self.is_mp4:
-            self.hdr = mp4.find(self.entries.get(video.id, b""), b"mdcv", b"clli")
+            self.hdr = mp4.find(self.entries.get(video.id, b""), *_HDR_BOXES.values())
             self.options = {"movflags": "use_metadata_tags"} if any("." in name for name in source.metadata) else {}
         for stream in (stream for stream in source.streams if stream is not video):
             entry, name = self.entries.get(stream.id, b""), described(stream, self.entries)
@@ -104,8 +116,9 @@ class Tracks:
             copies = {index: _add(output, source.streams[index]) for index in self.kept}
             output.metadata.update(_tags(source))
             video.metadata.update(_tags(picture_track(source)))
-            if whole:
-                output.set_chapters(source.chapters())
+            for owner in (output, video, *copies.values()):
+                _move_timecode(owner.metadata, timeline.seconds(self.span.start), self.like.rate)
+            output.set_chapters(source.chapters() if whole else _chapters_within(source.chapters(), start, stop))
             packets = source.demux([source.streams[index] for index in self.kept]) if self.kept else ()
             yield self._copied(iter(packets), copies, None if whole else (start, stop))
 
@@ -136,8 +149,42 @@ def _tags(owner: Any) -> dict[str, str]:
     return {
         name: value
         for name, value in owner.metadata.items()
-        if len(value) <= _LONGEST_TAG and not name.lower().startswith(_OUTDATED_TAGS)
+        if len(value) <= LONGEST_TAG and not name.lower().startswith(_OUTDATED_TAGS)
     }
+
+
+def _move_timecode(tags: dict[str, str], seconds: Fraction, rate: Fraction) -> None:
+    """A timecode is that of the first frame, so it moves when a later frame becomes the first."""
+    for name in [name for name in tags if name.lower() == "timecode" and seconds]:
+        if moved := later_timecode(tags.pop(name), round(seconds * rate), round(rate)):
+            tags[name] = moved
+
+
+def later_timecode(timecode: str, frames: int, rate: int) -> str | None:
+    """The SMPTE timecode so many `frames` later, at a nominal `rate`. None if it is not one."""
+    if not (match := _TIMECODE.fullmatch(timecode)) or not rate:
+        return None
+    hours, minutes, seconds, frame = (int(match[group]) for group in (1, 2, 3, 5))
+    # Drop-frame timecode skips the first labels of each minute, except in every tenth minute.
+    skipped = 0 if match[4] == ":" else rate // 15
+    minutes += 60 * hours
+    count = (60 * minutes + seconds) * rate + frame - skipped * (minutes - minutes // 10) + frames
+    tens, within = divmod(count, 600 * rate - 9 * skipped)
+    label = count + skipped * (9 * tens + max(within - skipped, 0) // (60 * rate - skipped))
+    seconds, frame = divmod(label, rate)
+    return f"{seconds // 3600 % 24:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{match[4]}{frame:02}"
+
+
+def _chapters_within(chapters: list[Any], start: Fraction, stop: Fraction) -> list[Any]:
+    """The chapters from `start` to `stop` seconds, cut to that time and counted from its start."""
+    kept = []
+    for chapter in chapters:
+        first, last = (round(time / as_fraction(chapter["time_base"])) for time in (start, stop))
+        if chapter["start"] < last and chapter["end"] > first:
+            kept.append(
+                chapter | {"start": max(chapter["start"], first) - first, "end": min(chapter["end"], last) - first}
+            )
+    return kept
 
 
 def _is_ambisonic(stream: Any, entry: bytes) -> bool:

@@ -1,28 +1,37 @@
 """Read video."""
 
+import math
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import av
 from av.container import InputContainer
 
 from .._support.errors import InputError
-from . import mp4
-from .footage import DEFAULT_RATE, Footage, Layout, Pose, Timeline, Track, check_limit, check_size
+from . import mp4, sphere_tags
+from .footage import DEFAULT_RATE, Footage, Layout, Pose, Timeline, Track, check_limit, check_size, unusual_gamut
+from .images import open_images
 from .pictures import Picture
-from .planes import Planes, colours_of, upright
+from .planes import Unpacker, colours_of, orientation_of
+from .projection import RAW_FOOTAGE
 
 _EXTRAS = {
     "MASTERING_DISPLAY_METADATA": "HDR mastering data",
+    "CONTENT_LIGHT_LEVEL": "HDR light levels",
+    "DYNAMIC_HDR_PLUS": "HDR10+ data",
+    "ICC_PROFILE": "the ICC profile",
     "DOVI_METADATA": "Dolby Vision data",
     "A53_CC": "captions",
 }
 _LAYOUTS: dict[int, Layout] = {1: "side-by-side", 2: "top-bottom"}  # FFmpeg's AVStereo3DType
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own decoders ignore a WebM's alpha
+_STILL_BRANDS = ("avif", "heic", "heix", "mif1")
 # Cameras write tags that are not UTF-8. PyAV 18, the last for Python 3.11, must be told to allow them.
 _LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
@@ -41,15 +50,27 @@ def opened(path: Path, *, probe: bool = True) -> Iterator[InputContainer]:
     except av.FFmpegError:
         raise InputError(f"{path} is not a video, or is truncated") from None
     with container:
-        streams = [stream for stream in container.streams.video if not _is_cover(stream)]
-        if not streams or streams[0].codec_context is None:
+        if not _picture_tracks(container):
             raise InputError(f"{path} has no video track that can be decoded")
-        streams[0].codec_context.thread_type = "AUTO"
+        picture_track(container).codec_context.thread_type = "AUTO"
         yield container
 
 
 def picture_track(container: InputContainer) -> av.VideoStream:
-    return next(stream for stream in container.streams.video if not _is_cover(stream))
+    """The main picture: the largest track, and of equal ones the default. A smaller one is a preview."""
+
+    def rank(stream: av.VideoStream) -> tuple[int, bool]:
+        return math.prod(_size(stream)), bool(stream.disposition & av.stream.Disposition.default)
+
+    return max(_picture_tracks(container), key=rank)
+
+
+def _size(stream: av.VideoStream) -> tuple[int, int]:
+    return stream.codec_context.height, stream.codec_context.width
+
+
+def _picture_tracks(container: InputContainer) -> list[av.VideoStream]:
+    return [stream for stream in container.streams.video if stream.codec_context and not _is_cover(stream)]
 
 
 def _is_cover(stream: av.VideoStream) -> bool:
@@ -57,20 +78,28 @@ def _is_cover(stream: av.VideoStream) -> bool:
 
 
 def open_video(path: Path) -> Footage:
-    """A video file, checked to be whole."""
+    """A video file, checked to be whole. A still picture under an unusual suffix goes to the reader of pictures."""
     with _damage_reported(path), opened(path) as container:
+        if _is_still(container):
+            return open_images(path)
         stream = picture_track(container)
         context, rate = stream.codec_context, as_fraction(stream.average_rate or stream.guessed_rate or DEFAULT_RATE)
         check_limit(context.width, context.height, path)
         timeline, seekable = _scan(path, rate, probe="mp4" not in container.format.name)
-        codec, entry = context.codec.canonical_name, mp4.sample_entries(path).get(stream.id, b"")
+        codec, entry = context.codec, mp4.sample_entries(path).get(stream.id, b"")
         aspect = as_fraction(stream.sample_aspect_ratio) if stream.sample_aspect_ratio else None
+        v1_packet = mp4.v1_packet(path, stream.id) or _tag(stream, "spherical-video").encode()
+        lenses = sum(_size(each) == _size(stream) for each in _picture_tracks(container))
         context.thread_type = "SLICE"  # frame threads would decode several frames to give one
-        first = next(container.decode(stream), None)
-    if first is None or not (count := len(timeline.stamps) - 1):
+        first = sample = next(container.decode(stream), None)
+        if _tag(stream, "alpha_mode") == "1":  # the decoder that knows of alpha knows nothing of the tags
+            with opened(path) as again:
+                sample = next(_frames(again), None)
+    if first is None or sample is None or not (count := len(timeline.stamps) - 1):
         raise InputError(f"{path} holds no frames")
-    picture = upright(first, first)
-    check_size(picture.size[1], picture.size[0], path)
+    unpack = Unpacker(sample, orientation_of(first))
+    height, width = unpack(sample).size
+    check_size(width, height, path)
 
     def seek(start: int) -> Iterator[Picture]:
         shown = start
@@ -78,16 +107,48 @@ def open_video(path: Path) -> Footage:
             for shown, frame in enumerate(_decode(container, start, timeline if seekable else None), start + 1):
                 if frame.is_corrupt or shown > count:
                     raise InputError(f"{path} is damaged at frame {shown}")
-                yield upright(frame, first)
+                yield unpack(frame)
         if shown < count:
             raise InputError(f"{path} is damaged: only {shown} of its {count} frames can be decoded")
 
-    extras = tuple(name for kind, name in _EXTRAS.items() if first.side_data.get(kind) is not None)
-    pixels = picture.pixels if isinstance(picture, Planes) else first.format.name
-    aspect = 1 / aspect if aspect and first.rotation % 180 else aspect
-    track = Track(codec, pixels, colours_of(first), aspect, timeline, extras)
-    pose, layout, fault = _tags(first, entry)
-    return Footage("video", picture.size, count, seek, path, (), rate, pose, layout, fault, track)
+    extras = [name for kind, name in _EXTRAS.items() if first.side_data.get(kind) is not None]
+    extras += ["interlacing"] if first.interlaced_frame else []
+    v1_fields = sphere_tags.fields_in(sphere_tags.parse(v1_packet), "GSpherical")
+    track = Track(
+        codec=codec.canonical_name,
+        pixels=unpack.pixels,
+        colours=colours_of(first),
+        aspect=1 / aspect if aspect and unpack.orientation.transposed else aspect,
+        timeline=timeline,
+        extras=tuple(extras),
+        chroma_location=getattr(first, "chroma_location", 0),  # PyAV 18 does not give it
+        sphere=v1_fields,
+    )
+    pose, layout, fault = _projection(first, entry, v1_fields)
+    if lenses > 1 and pose is None and not fault and not 1.7 < width / height < 2.1:
+        fault = f"has a video track for each of {lenses} lenses, so it is {RAW_FOOTAGE}"
+    footage = Footage("video", (height, width), count, seek, path, (), rate, pose, layout, fault, track)
+    return replace(footage, gamut=unusual_gamut(*track.colours[2:]), is_lossy=codec.lossy)
+
+
+def _is_still(container: InputContainer) -> bool:
+    kind = container.format.name
+    return kind == "image2" or kind.endswith("_pipe") or container.metadata.get("major_brand") in _STILL_BRANDS
+
+
+def _tag(stream: av.VideoStream, wanted: str) -> str:
+    """Matroska has the names of tags in capitals."""
+    return next((text for name, text in stream.metadata.items() if name.lower() == wanted), "")
+
+
+def _frames(container: InputContainer) -> Iterator[av.VideoFrame]:
+    """The frames of the main picture, from where the container stands."""
+    stream = picture_track(container)
+    name = _ALPHA_DECODERS.get(stream.codec_context.codec.canonical_name)
+    if not name or _tag(stream, "alpha_mode") != "1":
+        return container.decode(stream)
+    decoder = cast(av.VideoCodecContext, av.CodecContext.create(name, "r"))
+    return (frame for packet in container.demux(stream) for frame in decoder.decode(packet))
 
 
 def _decode(container: InputContainer, start: int, timeline: Timeline | None) -> Iterator[av.VideoFrame]:
@@ -95,7 +156,7 @@ def _decode(container: InputContainer, start: int, timeline: Timeline | None) ->
     stream, back = picture_track(container), 0
     while timeline and back < start:
         container.seek(timeline.stamps[start - back], stream=stream)
-        frames, wanted = container.decode(stream), timeline.stamps[start]
+        frames, wanted = _frames(container), timeline.stamps[start]
         first = next((frame for frame in frames if (frame.pts or 0) >= wanted), None)
         if first is not None and first.pts == wanted:
             yield first
@@ -104,7 +165,7 @@ def _decode(container: InputContainer, start: int, timeline: Timeline | None) ->
         back = 4 * back + 8
     if timeline and back:
         container.seek(min(timeline.stamps[0], 0), stream=stream)
-    yield from islice(container.decode(stream), start, None)
+    yield from islice(_frames(container), start, None)
 
 
 def as_fraction(ratio: Any) -> Fraction:
@@ -165,13 +226,20 @@ def _matroska_size(path: Path) -> int:
     return 0 if size == unknown else len(header + marker) + digits + size
 
 
-def _tags(frame: av.VideoFrame, entry: bytes) -> tuple[Pose | None, Layout | None, str | None]:
-    """The `pose`, `layout` and `fault` of a video, from its first frame and its MP4 sample entry."""
+def _projection(
+    frame: av.VideoFrame, entry: bytes, v1_fields: sphere_tags.Fields
+) -> tuple[Pose | None, Layout | None, str | None]:
+    """The `pose`, `layout` and `fault` of a video, from its first frame, its MP4 sample entry and its V1 tag."""
     spherical, stereo = frame.side_data.get("SPHERICAL"), frame.side_data.get("STEREO3D")
     layout = None if stereo is None else _LAYOUTS.get(struct.unpack_from("i", bytes(stereo))[0])
-    advice = "export the whole sphere as equirectangular"
+    advice = sphere_tags.EXPORT_THE_SPHERE
     if mp4.find(entry, b"mshp"):
         return None, layout, f"is tagged as a mesh, as VR180 and other parts of a sphere are: {advice}"
+    v1_layout, v1_fault = sphere_tags.video_layout(v1_fields)
+    if v1_fault:  # FFmpeg reads no crop from version 1
+        return None, layout, v1_fault
+    if v1_fields.get("Spherical", "").lower() == "true" and spherical is None:
+        return (0, 0, 0), layout or v1_layout, None
     if spherical is None:
         return None, layout, None
     projection, yaw, pitch, roll = struct.unpack_from("4i", bytes(spherical))  # FFmpeg's AVSphericalMapping

@@ -17,7 +17,7 @@ from . import mp4
 from .encoders import choose_encoding
 from .footage import DEFAULT_RATE, Footage, Layout, Timeline
 from .pictures import Edit, Picture, edited, whole
-from .planes import Planes, converted, from_rgb, tag_colours
+from .planes import Planes, from_rgb, recoded, tag_colours
 from .tracks import Tracks, create
 from .video_in import as_fraction, open_video, opened
 
@@ -40,7 +40,11 @@ class VideoWriter:
             gc.collect()  # PyAV's objects refer to each other, and the last part's encoder holds a gigabyte
             give_back_memory()
         encoding, path = self.encoding, folder / f"{first:09}.part"
-        with _as_os_errors(), av.open(str(path.absolute()), "w", format=encoding.codec.part_format) as container:
+        flags = {"movflags": "write_colr"}  # FFV1's colour tags have no other place
+        with (
+            _as_os_errors(),
+            av.open(str(path.absolute()), "w", format=encoding.codec.part_format, container_options=flags) as container,
+        ):
             rate = self.like.rate.limit_denominator(1001) or DEFAULT_RATE  # the true times come back in `finish`
             stream = cast(av.VideoStream, container.add_stream(encoding.codec.encoder, rate, encoding.options))
             context = stream.codec_context
@@ -55,7 +59,7 @@ class VideoWriter:
                 container.mux(stream.encode(frame))
             container.mux(stream.encode(None))
         if self.layout:  # Matroska gets its tag from this one
-            mp4.change_tracks(path, {0: mp4.as_sphere(self.layout, self.like.pose or (0, 0, 0))})
+            mp4.change_tracks(path, {0: mp4.as_sphere(self.layout, self.like.pose or (0, 0, 0), {})})
 
     def last_written(self, stop: int, folder: Path) -> Picture:
         part = open_video(max(path for path in folder.glob("*.part") if int(path.stem) < stop))
@@ -67,6 +71,8 @@ class VideoWriter:
         with _as_os_errors(), create(str(path.absolute()), self.suffix, self.tracks.options) as output:
             with opened(parts[0]) as first:
                 video = output.add_stream_from_template(first.streams.video[0], opaque=True)
+                if self.encoding.codec.name == "prores":  # its tag names the profile, and editors go by it
+                    video.codec_context.codec_tag = first.streams.video[0].codec_context.codec_tag
             video.time_base = timeline.unit
             if self.encoding.codec.name == "hevc" and self.suffix != ".mkv":
                 video.codec_context.codec_tag = "hvc1"  # Apple's players take no other
@@ -77,7 +83,8 @@ class VideoWriter:
         if self.suffix not in (".mkv", ".webm"):
             changes = dict(self.tracks.changes)
             if self.layout:
-                changes[0] = mp4.as_sphere(self.layout, self.like.pose or (0, 0, 0), self.tracks.hdr)
+                v1_fields = self.like.track.sphere if self.like.track else {}
+                changes[0] = mp4.as_sphere(self.layout, self.like.pose or (0, 0, 0), v1_fields, self.tracks.hdr)
             mp4.change_tracks(path, changes)
         self._verify(path, timeline, int(parts[-1].stem) - self.span.start)
         return self.encoding.dropped + self.tracks.dropped
@@ -86,7 +93,9 @@ class VideoWriter:
         if not isinstance(picture, Planes):
             return from_rgb(edited(whole(picture), edits), self.encoding.pixels, self.encoding.colours)
         frame = picture.edited(edits, strictly=self.encoding.lossless)
-        return frame if picture.pixels == self.encoding.pixels else converted(frame, self.encoding.pixels)
+        if picture.pixels == self.encoding.pixels:
+            return frame
+        return recoded(frame, self.encoding.pixels, self.encoding.colours)
 
     def _packets(self, parts: Sequence[Path], timeline: Timeline, video: Any) -> Iterator[Any]:
         decoded, delay, first = count(), self.encoding.codec.delay, 0

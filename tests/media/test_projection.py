@@ -40,16 +40,41 @@ def test_each_kind_of_picture_is_told(tmp_path, kind):
             cv2.imwrite(str(path := tmp_path / f"{name}{index}.png"), frame)
             layout, fault = guess(media.open_any(path))
             right.append(layout == kind or kind in (fault or ""))
-    assert np.mean(right) >= (1 if kind in ("mono", "top-bottom", "side-by-side") else 0.6)
+    assert np.mean(right) >= (1 if kind in ("mono", "top-bottom", "side-by-side", "flat video") else 0.6)
 
 
-def test_a_wrong_guess_can_be_overridden_and_a_folder_of_frames_is_never_doubted(tmp_path):
+def test_a_wrong_guess_can_be_overridden_in_a_video_and_in_a_folder_of_frames(tmp_path):
     (frame,) = kinds("forest")["fisheyes"]
-    source = save_video([frame], tmp_path / "raw.mp4")
-    with pytest.raises(dl.InputError, match=r"unstitched.*--projection"):
-        dl.inpaint(source, **QUICK)
-    assert dl.inpaint(source, projection="mono", **QUICK).report.frames == 1
-    assert dl.inpaint(save_frames([frame], tmp_path / "frames"), **QUICK).report.frames == 1
+    for source in (save_video([frame], tmp_path / "raw.mp4"), save_frames([frame] * 2, tmp_path / "frames")):
+        with pytest.raises(dl.InputError, match=r"unstitched.*--projection"):
+            dl.inpaint(source, **QUICK)
+        assert dl.inpaint(source, projection="mono", **QUICK).holes.any()
+
+
+def test_a_guess_is_noted_and_a_tag_or_an_option_is_not(tmp_path):
+    untagged = media.open_any(save_video(kinds("forest")["mono"][:1], tmp_path / "in.mp4"))
+    dl.inpaint_file(tmp_path / "in.mp4", tmp_path / "out.mp4", **QUICK)
+    assert "projection is a guess" in media.with_layout(untagged, None).notes[0]
+    assert not media.with_layout(untagged, "mono").notes
+    assert not media.with_layout(media.open_any(tmp_path / "out.mp4"), None).notes
+
+
+def test_flat_video_at_two_to_one_is_doubted_aloud(tmp_path):
+    frame = media.to_frames(sphere.to_perspective(panorama(512, "courtyard"), (128, 256), 80, 30))
+    footage = media.with_layout(media.open_any(save_video([frame], tmp_path / "in.mp4")), None)
+    assert "looks like flat video" in footage.notes[0]
+
+
+def test_a_dark_line_along_one_edge_does_not_make_a_sphere_flat(tmp_path):
+    frame = resized(kinds("forest")["mono"][0], 480, 270)
+    frame[:, -1] = 0
+    assert guess(media.open_any(save_frames([frame], tmp_path / "in"))) == ("mono", None)
+
+
+@pytest.mark.parametrize("lenses", [1, 2])
+def test_one_fisheye_and_two_above_each_other_are_called_raw(tmp_path, lenses):
+    frame = np.vstack(np.hsplit(kinds("courtyard")["fisheyes"][0], 2)[:lenses])
+    assert "unstitched" in guess(media.open_any(save_frames([frame], tmp_path / "in")))[1]
 
 
 def test_no_guess_looks_under_the_mask(tmp_path):

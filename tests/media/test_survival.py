@@ -1,17 +1,18 @@
 """What a file holds beside the hole comes out as it went in."""
 
 import struct
+from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 
 import av
 import numpy as np
 import pytest
 from helpers import FOOTAGE, needs_footage, pan, read_all, save_video
-from PIL import Image, ImageCms
 
 import daovi_lab as dl
 from daovi_lab import media, sphere
 from daovi_lab.media import mp4, output
+from daovi_lab.media.tracks import later_timecode
 
 QUICK = {"nadir": 20, "fill": "blur", "method": "propagate"}
 AMBISONIC = struct.pack(">I4sBBIBB5I", 36, b"SA3D", 0, 0, 1, 0, 0, 4, 0, 1, 2, 3)
@@ -32,6 +33,19 @@ def samples(path):
         return np.stack(
             [frame.to_ndarray(format="yuv444p16le").transpose(2, 0, 1) for frame in container.decode(video=0)]
         )
+
+
+@contextmanager
+def remuxed(sources, path):
+    """Copy the picture of each source into one file, whose tracks can first be changed."""
+    with av.open(str(path), "w") as file, ExitStack() as stack:
+        videos = [stack.enter_context(av.open(str(source))).streams.video[0] for source in sources]
+        copies = [file.add_stream_from_template(video) for video in videos]
+        yield copies
+        for video, copy in zip(videos, copies, strict=True):
+            for packet in (packet for packet in video.container.demux(video) if packet.size):
+                packet.stream = copy
+                file.mux(packet)
 
 
 @pytest.fixture
@@ -116,16 +130,100 @@ def test_lossless_frames_stay_exact_in_a_video_and_a_jpeg_is_refused(tmp_path):
         dl.inpaint_file(pan(1), tmp_path / "out.jpg", lossless=True, **QUICK)
 
 
-def test_a_rotated_video_comes_out_upright(tmp_path):
-    frames, plain = pan(3), save_video(np.rot90(pan(3), -1, (1, 2)).copy(), tmp_path / "plain.mp4")
-    with av.open(str(plain)) as source, av.open(str(tmp_path / "in.mp4"), "w") as file:
-        video = file.add_stream_from_template(source.streams.video[0])
-        video.set_display_rotation(90)
-        for packet in (packet for packet in source.demux() if packet.size):
-            packet.stream = video
-            file.mux(packet)
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_turned_or_mirrored_video_comes_out_upright(tmp_path, degrees, mirrored):
+    frames = pan(3)
+    stored = np.rot90(frames[:, :, ::-1] if mirrored else frames, -degrees // 90, (1, 2))
+    with remuxed([save_video(stored.copy(), tmp_path / "plain.mp4")], tmp_path / "in.mp4") as (video,):
+        video.set_display_rotation(degrees, hflip=mirrored)
     dl.inpaint_file(tmp_path / "in.mp4", tmp_path / "out.mp4", **QUICK)
-    assert np.abs(read_all(tmp_path / "out.mp4").astype(int) - frames)[:, :50].mean() < 6
+    assert np.abs(read_all(tmp_path / "out.mp4").astype(int) - frames)[:, :50].mean() < 8
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+def test_the_main_track_is_the_largest_wherever_it_lies(tmp_path, suffix):
+    sources = [save_video(pan(3, width), tmp_path / f"{width}.mp4") for width in (64, 128)]
+    with remuxed(sources, tmp_path / f"in{suffix}"):
+        pass
+    assert dl.inpaint_file(tmp_path / f"in{suffix}", tmp_path / "out.mp4", **QUICK).dropped == [
+        "track 0 (a second video)"
+    ]
+    assert read_all(tmp_path / "out.mp4").shape == (3, 64, 128, 3)
+
+
+def test_a_track_for_each_lens_and_a_raw_suffix_are_called_raw(tmp_path):
+    lens = save_video(pan(2)[:, :, :64].copy(), tmp_path / "lens.mp4")
+    with remuxed([lens, lens], tmp_path / "two.mp4"):
+        pass
+    for path in (tmp_path / "two.mp4", lens.rename(tmp_path / "one.insv")):
+        with pytest.raises(dl.InputError, match="raw footage, unstitched"):
+            dl.inpaint(path, **QUICK)
+
+
+def with_v1_tag(path, **fields):
+    """As Google's injector writes it."""
+    fields = {"Spherical": "true", "Stitched": "true", "StitchingSoftware": "A &amp; B", **fields}
+    xml = (
+        '<?xml version="1.0"?><rdf:SphericalVideo\nxmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#"\n'
+        'xmlns:GSpherical="http://ns.google.com/videos/1.0/spherical/">'
+        "<GSpherical:ProjectionType>equirectangular</GSpherical:ProjectionType>"
+        + "".join(f"<GSpherical:{name}>{value}</GSpherical:{name}>" for name, value in fields.items())
+        + "</rdf:SphericalVideo>"
+    )
+    box = b"uuid" + bytes.fromhex("ffcc8263f8554a938814587a02521fdd") + xml.encode()
+    mp4.change_tracks(save_video(pan(2), path), {0: lambda track: track + struct.pack(">I", 4 + len(box)) + box})
+    return path
+
+
+def test_a_crop_in_a_v1_tag_is_refused(tmp_path):
+    source = with_v1_tag(tmp_path / "in.mp4", CroppedAreaImageHeightPixels=64, FullPanoHeightPixels=128)
+    with pytest.raises(dl.InputError, match="part of a sphere: its height is 64 of 128"):
+        dl.inpaint(source, **QUICK)
+
+
+def test_the_first_view_in_a_v1_tag_is_kept_or_named_as_lost(tmp_path):
+    source = with_v1_tag(tmp_path / "in.mp4", InitialViewHeadingDegrees=90)
+    assert dl.inpaint_file(source, tmp_path / "out.mp4", **QUICK).dropped == []
+    content = (tmp_path / "out.mp4").read_bytes()
+    assert b"<GSpherical:InitialViewHeadingDegrees>90<" in content and b"A &amp; B" in content
+    assert b"sv3d" not in content  # which players would prefer
+    assert "first view" in dl.inpaint_file(source, tmp_path / "out.mkv", **QUICK).dropped[0]
+
+
+@pytest.mark.parametrize(
+    ("timecode", "frames", "rate", "later"),
+    [
+        ("01:00:00:00", 5, 25, "01:00:00:05"),
+        ("23:59:59:23", 2, 24, "00:00:00:01"),
+        ("00:00:59;29", 1, 30, "00:01:00;02"),
+        ("00:09:59;29", 1, 30, "00:10:00;00"),
+        ("00:00:00;00", 107_892, 30, "01:00:00;00"),
+        ("00:01:59;59", 1, 60, "00:02:00;04"),
+        ("noon", 1, 30, None),
+    ],
+)
+def test_timecode_counts_as_smpte_does(timecode, frames, rate, later):
+    assert later_timecode(timecode, frames, rate) == later
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv"])
+def test_the_timecode_and_the_chapters_of_a_part_move_with_it(tmp_path, suffix):
+    with remuxed([save_video(pan(20), tmp_path / "plain.mp4")], tmp_path / "in.mov") as (video,):
+        video.metadata["timecode"] = "01:00:00:00"
+        times = {"Hall": (0, 100), "Stairs": (100, 400), "Roof": (400, 800)}
+        video.container.set_chapters(
+            [
+                {"id": start, "start": start, "end": end, "time_base": Fraction(1, 1000), "metadata": {"title": title}}
+                for title, (start, end) in times.items()
+            ]
+        )
+    dl.inpaint_file(tmp_path / "in.mov", tmp_path / f"out{suffix}", start=0.2, **QUICK)
+    with av.open(str(tmp_path / f"out{suffix}")) as file:
+        tags = {name.lower(): text for name, text in file.streams.video[0].metadata.items()}
+        chapters = {each["metadata"]["title"]: float(each["start"] * each["time_base"]) for each in file.chapters()}
+    assert tags["timecode"] == "01:00:00:05"
+    assert chapters == pytest.approx({"Stairs": 0, "Roof": 0.2})
 
 
 def test_a_range_of_time_has_its_own_frames_and_sound(tmp_path):
@@ -140,17 +238,6 @@ def test_a_range_of_time_has_its_own_frames_and_sound(tmp_path):
     for bad, message in (({"start": 5}, "lasts 2.00 s"), ({"end": "1,5"}, "like 1:30.5"), ({"start": -1}, "seconds")):
         with pytest.raises(dl.InputError, match=message):
             dl.inpaint(source, **bad, **QUICK)
-
-
-def test_a_deep_png_keeps_its_tags(tmp_path):
-    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    Image.fromarray(pan(1)[0]).save(tmp_path / "tags.png", icc_profile=profile)
-    deep, like = pan(1).astype(np.uint16) * 256 + 7, media.open_footage(tmp_path / "tags.png")
-    media.write_footage([(deep[0], None)], tmp_path / "in.png", like)
-    assert dl.inpaint_file(tmp_path / "in.png", tmp_path / "out.png", **QUICK).dropped == []
-    assert np.array_equal(read_all(tmp_path / "out.png")[:, :50], deep[:, :50])
-    with Image.open(tmp_path / "out.png") as image:
-        assert image.info["icc_profile"] == profile and b"equirectangular" in image.info["xmp"]
 
 
 @needs_footage

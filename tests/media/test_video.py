@@ -58,6 +58,69 @@ def test_colour_is_kept_inside_the_hole_and_out(tmp_path, pixels, tags):
     assert np.abs(after - before).max() <= 4
 
 
+def save_coded(path, codec, pixels, **tags):
+    """The bars, with the top half transparent if the format has alpha."""
+    frame = np.dstack([BARS[0], np.full(BARS.shape[1:3], 255, np.uint8)])
+    frame[:32, :, 3] = 0
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, rate=25, width=128, height=64, pix_fmt=pixels)
+        picture = av.VideoFrame.from_ndarray(frame, "rgba")
+        for name, value in tags.items():
+            setattr(stream.codec_context, name, value)
+            setattr(picture, name, value)
+        picture = picture.reformat(format=pixels, dst_color_range=tags.get("color_range"))
+        container.mux([*stream.encode(picture), *stream.encode()])
+    return path
+
+
+HDR = {"colorspace": 9, "color_range": 1, "color_primaries": 9, "color_trc": 16}
+
+
+@pytest.mark.parametrize(
+    ("codec", "pixels", "suffix", "tags"),
+    [
+        ("prores_ks", "yuva444p10le", ".mov", HDR),
+        ("prores_ks", "yuv444p10le", ".mov", HDR),
+        ("ffv1", "yuva420p", ".mkv", {"colorspace": 1, "color_range": 2}),
+        ("ffv1", "gbrp10le", ".mkv", HDR | {"colorspace": 0, "color_range": 2}),
+        ("ffv1", "bgra", ".mkv", {"colorspace": 0, "color_range": 2}),
+        ("libx264rgb", "rgb24", ".mp4", {"colorspace": 0, "color_range": 2, "color_primaries": 12, "color_trc": 13}),
+    ],
+)
+def test_alpha_and_rgb_video_keep_their_codec_format_and_tags(tmp_path, codec, pixels, suffix, tags):
+    source, out = save_coded(tmp_path / f"in{suffix}", codec, pixels, **tags), tmp_path / f"out{suffix}"
+    dl.inpaint_file(source, out, nadir=8, method="telea")
+    assert describe(out)["colour"] == describe(source)["colour"]
+    assert media.open_any(out).track.codec == media.open_any(source).track.codec
+    before, after = (media.to_eight_bits(read_all(path))[:, :, 16::32].astype(int) for path in (source, out))
+    assert np.abs(before[..., :3] - BARS[:1, :, 16::32]).max() <= 3
+    assert np.abs(after - before).max() <= 4
+
+
+@pytest.mark.parametrize(
+    ("codec", "pixels", "tags", "suffix", "lost"),
+    [
+        ("mjpeg", "yuvj422p", {"color_range": 2}, ".webm", "codec"),
+        ("libx264", "yuvj420p", {"colorspace": 1, "color_range": 2}, ".webm", "codec"),
+        ("ffv1", "yuv411p", {"colorspace": 5, "color_range": 2}, ".mp4", "codec"),
+        ("ffv1", "gbrp10le", HDR | {"colorspace": 0, "color_range": 2}, ".webm", "chroma format"),
+        ("prores_ks", "yuva444p10le", HDR, ".mp4", "transparency"),
+    ],
+)
+def test_colours_survive_a_change_of_format_and_the_loss_is_named(tmp_path, codec, pixels, tags, suffix, lost):
+    source, out = save_coded(tmp_path / "in.mkv", codec, pixels, **tags), tmp_path / f"out{suffix}"
+    assert lost in " ".join(dl.inpaint_file(source, out, nadir=8, method="telea").dropped)
+    assert describe(out)["colour"][3:] == describe(source)["colour"][3:]
+    assert np.abs(media.to_eight_bits(read_all(out))[:, :, 16::32].astype(int) - BARS[:1, :, 16::32]).max() <= 5
+
+
+def test_hdr_tags_survive_a_trip_through_frames(tmp_path):
+    source = save_video(BARS, tmp_path / "in.mp4", pixels="yuv420p10le", tags=HDR)
+    dl.inpaint_file(source, tmp_path / "frames", **QUICK)
+    dl.inpaint_file(tmp_path / "frames", tmp_path / "out.mp4", **QUICK)
+    assert describe(tmp_path / "out.mp4")["colour"] == describe(source)["colour"]
+
+
 @pytest.mark.parametrize("suffix", [".mp4", ".mov", ".m4v"])
 @pytest.mark.parametrize("size", [(64, 128), (63, 127)])
 def test_frames_become_a_video_that_is_tagged_as_a_sphere(tmp_path, suffix, size):
