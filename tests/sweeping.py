@@ -17,14 +17,19 @@ output = ""
 WORK = """import os, pathlib, time
 import daovi_lab as dl
 
-with open("started.txt", "a") as log:
-    print(output, os.getpid(), file=log)
-if trouble == "raise":
-    raise ValueError("the loss is\\nnot finite")
-if trouble == "crash":
-    os._exit(1)
-while trouble == "hang" and not pathlib.Path("go on").exists():
-    time.sleep(0.05)
+try:
+    with open("started.txt", "a") as log:
+        print(output, os.getpid(), file=log)
+    if trouble == "raise":
+        raise ValueError("the loss is\\nnot finite")
+    if trouble == "crash":
+        os._exit(1)
+    while trouble == "hang" and not pathlib.Path("go on").exists():
+        time.sleep(0.05)
+except KeyboardInterrupt:
+    time.sleep(0.3)
+    pathlib.Path("saved").touch()
+    raise
 dl.record({clip: {"score": hard + depth + seed * lr} for clip, hard in [("a", 0), ("b", 5), ("c", 9)]}, "set")
 """
 

@@ -6,7 +6,7 @@ from .frechet import frechet_distance
 from .intervals import Interval
 from .job import DEFAULT_METHODS, evaluate, export_test_set, named_methods
 from .metrics import METRICS, frame_scores, score_clip
-from .rigs import score_rig_method
+from .stereo_experiment import StereoExperiment, score_rig_method
 
 __all__ = [
     "DEFAULT_METHODS",
@@ -14,6 +14,7 @@ __all__ = [
     "Evaluation",
     "Experiment",
     "Interval",
+    "StereoExperiment",
     "evaluate",
     "export_test_set",
     "frame_scores",

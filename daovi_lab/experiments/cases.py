@@ -164,7 +164,7 @@ def _exported(root: Path, protocol: Protocol) -> tuple[list[Case], str]:
 
     def load(name: str, footage: Footage) -> tuple[Frame, Hole]:
         truth = np.stack([as_frame(frame) for frame in footage.read()])
-        return truth, np.stack(list(masks.holes_of(footage, root / "masks" / name, None, 0)))
+        return truth, np.stack(list(masks.holes_of(footage, root / "masks" / name, None, 0, invert=False)))
 
     opened = {name: media.open_footage(root / "truth" / name) for name in names[: protocol.clips]}
     return [Case(name, partial(load, name, footage)) for name, footage in opened.items()], description

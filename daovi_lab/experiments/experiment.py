@@ -1,9 +1,11 @@
 """One run of an ablation: what to train or take as it is, and what to score it on. `experiment.ipynb` does one."""
 
+from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, get_args
+from types import NoneType
+from typing import Any, ClassVar, Self, get_args
 
 from pydantic import Field, field_validator
 
@@ -12,29 +14,170 @@ from .._support.errors import InputError, suggestion
 from .._support.settings import NETWORKS, Checked, Method, Settings
 from .._support.values import flattened, guess
 from ..training import TrainSettings, choose
-from ..training.clips import stamp
 from . import plugins
-from .cases import Protocol
+from .cases import Protocol, find_cases, training_data_of
+from .frechet import I3d
 from .methods import stamped
 
 GENERATED = "generated"
 _SWITCHES = ("gfcip", "geodesic", "odafp", "depth", "acdconv", "guidance", "sphere_padding", "transformer")
-# The parameters that stand for training settings.
-SHORT = {name: f"model.{name}" for name in ("network", "epsilon", *_SWITCHES)}
-SHORT |= {"steps": "steps", "minutes": "minutes", "batch": "batch", "lr": "learning_rate", "data": "data.clips"}
-_SHORT_FOR = {long: short for short, long in SHORT.items()}
-_PATHS = ("data", "checkpoint", "i3d", "cache", "output", "start", "data.panoramas")
+_GROUPS = ("settings", "model")  # parameters that hold several training settings
+_PATHS = ("data", "checkpoint", "trained_run", "i3d", "cache", "output", "start", "data.panoramas")
 _PATHS_OR_NAMES = ("flow_completion", "depth_completion", "data.flow")
-_PLACES = ("output", "cache", "device")  # change where a run is done, and not what it finds
+_PLACES = ("output", "cache", "device", "workers", "save_every")  # change how a run is done, and not what it finds
 
 
-class Experiment(Checked):
-    """`docs/experiments.md` explains each field. Those that are `None` are as the preset has them."""
+class BaseExperiment(Checked):
+    """What experiments of every kind share. The fields are a notebook's parameters, and have its defaults."""
+
+    SHORT: ClassVar[dict[str, str]]  # the parameters that stand for training settings, with those settings' names
 
     seed: int = Field(default=0, ge=0, lt=2**32)
-    preset: str = "ablation"
+    preset: str
     data: str = ""
     steps: int | None = Field(default=None, ge=1)
+    settings: dict[str, Any] = Field(default_factory=dict)
+    modify: str = ""
+    trained_run: str = ""  # a folder with this very run, trained elsewhere
+
+    method: str = ""
+    checkpoint: str = ""
+
+    device: str = "auto"
+    threads: int = Field(default=1, ge=1, le=1024)
+    cache: str = "runs/cache"
+    output: str = ""
+
+    @field_validator("steps", mode="before")
+    @classmethod
+    def _with_exponent(cls, value: Any) -> Any:
+        return number if isinstance(number := guess(value), float) else value  # 8e4
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """From a notebook's `globals()`, or any mapping that has the parameters among its names."""
+        given = {}
+        for name, field in cls.model_fields.items():
+            unset = ("", field.default) if NoneType in get_args(field.annotation) else ("", field.default, None)
+            if name in values and values[name] not in unset:
+                given[name] = values[name]
+        groups = [cls.spelled({name: given.pop(name)}) for name in reversed(_GROUPS) if name in given]
+        every = {name: value for layer in (*groups, given) for name, value in layer.items()}
+        fields = {name: every.pop(name) for name in cls.model_fields if name in every}
+        return cls.checked(**fields, settings=every)
+
+    @classmethod
+    def spelled(cls, typed: Mapping[str, Any], folder: Path = Path(), others: Collection[str] = ()) -> dict[str, Any]:
+        """Parameters and training settings, each under one name whatever it was typed as, with paths from `folder`.
+
+        `others` are a notebook's further parameters. They pass unchanged.
+        """
+        known = [*cls.model_fields, *others, *TrainSettings.names()]
+        spelled = {name: value for name, value in typed.items() if name in others}
+        for long, value in flattened({name: typed[name] for name in typed if name not in others}).items():
+            long = long.removeprefix("settings.")
+            if (name := cls._short(long)) not in known:
+                inside = [each for each in known if each.endswith(f".{name}")]
+                raise InputError(f"unknown parameter {long!r}: {suggestion(inside[0] if inside else name, known)}")
+            if name in spelled:
+                raise InputError(f"{name} is set twice, under two of its names")
+            spelled[name] = placed(name, value, folder)
+        return spelled
+
+    @classmethod
+    def _short(cls, setting: str) -> str:
+        return next((short for short, long in cls.SHORT.items() if long == setting), setting)
+
+    @property
+    def trains(self) -> bool:
+        return not (self.method or self.checkpoint)
+
+    @cached_property
+    def training(self) -> TrainSettings:
+        """The preset with the changes. A method that trains nothing takes only its tests' size from it."""
+        given = {long: value for short, long in self.SHORT.items() if (value := getattr(self, short)) not in (None, "")}
+        changes = self.settings | given | {"seed": self.seed, "device": self.device, "validate_untrained": True}
+        if self.modify and self.trains:
+            file, function = plugins.split(self.modify)
+            changes["model.modified_by"] = f"{file.name}:{function}"
+        return self._choose(changes)
+
+    @property
+    def trained_on(self) -> Path | None:
+        """The folder whose training part no test may use."""
+        if self.data:
+            return Path(self.data).expanduser()
+        return training_data_of(Path(self.checkpoint)) if self.checkpoint else None
+
+    def ignored(self, names: Collection[str]) -> list[str]:
+        """Those of `names` that could have no effect: settings that this network lacks, or that only training reads."""
+        every = set(map(self._short, TrainSettings.names())) - {"seed", "device", "cache"}
+        has = set(map(self._short, flattened(self.training.model_dump())))
+        read = has | {"modify"} if self.trains else self._read_without_training()
+        return [name for name in names if name in every | {"modify"} and name not in read]
+
+    @classmethod
+    def is_about_the_network(cls, name: str) -> bool:
+        """Whether a parameter says what a network is or what it learns. To ignore it would be to report a falsehood."""
+        return name == "modify" or cls.SHORT.get(name, name).startswith(("model.", "loss."))
+
+    def no_effect(self, name: str) -> str:
+        """The reason why the parameter `name` is `ignored`."""
+        if self.trains:
+            return f"the network {self.training.model.network} has no setting {name}"
+        return f"{name} has no effect beside {'method' if self.method else 'checkpoint'}"
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting that counts, with the preset's filled in."""
+        own = self.model_dump(mode="json", exclude=set(_GROUPS))
+        own = {name: value for name, value in own.items() if name not in self.ignored(own)}
+        if not self.trains:
+            return own | self.settings
+        preset = {self._short(name): value for name, value in flattened(self.training.model_dump(mode="json")).items()}
+        return own | {name: value for name, value in preset.items() if name in self.SHORT or name not in own}
+
+    def network_identity(self) -> str:
+        """Changes with anything that the trained weights depend on."""
+        settings = flattened(self.training.model_dump(exclude=set(_PLACES)))
+        code = self.modify and plugins.identity(self.modify)
+        return revision.digest(stamped(settings), code, self.threads, revision.revision(revision.NETWORKS))
+
+    def identity(self) -> dict[str, str]:
+        """What the scores depend on, in parts that a user would know by these names."""
+        method = self.network_identity() if self.trains else self._method_identity()
+        return {"the method or its training": revision.digest(method), "the tests": revision.digest(self._tests())}
+
+    @abstractmethod
+    def check_tests(self) -> None:
+        """Refuse tests that could not be carried out."""
+
+    @abstractmethod
+    def _choose(self, changes: dict[str, Any]) -> TrainSettings:
+        """The preset with the `changes`, if it is of a network that this kind of experiment can score."""
+
+    @abstractmethod
+    def _read_without_training(self) -> set[str]:
+        """The training settings, by their short names, that count for the method or the checkpoint too."""
+
+    @abstractmethod
+    def _method_identity(self) -> object:
+        """Changes whenever the method or the checkpoint might."""
+
+    @abstractmethod
+    def _tests(self) -> object:
+        """Changes whenever the tests might."""
+
+
+class Experiment(BaseExperiment):
+    """An experiment in inpainting. `docs/experiments.md` explains each field. `None` is as the preset has it."""
+
+    SHORT: ClassVar = {name: f"model.{name}" for name in ("network", "epsilon", *_SWITCHES)} | {
+        "lr": "learning_rate",
+        "data": "data.clips",
+        **{name: name for name in ("steps", "minutes", "batch")},
+    }
+
+    preset: str = "ablation"
     minutes: float | None = Field(default=None, gt=0)
     batch: int | None = Field(default=None, ge=1)
     lr: float | None = Field(default=None, gt=0)
@@ -48,11 +191,6 @@ class Experiment(Checked):
     guidance: bool | None = None
     sphere_padding: bool | None = None
     transformer: bool | None = None
-    settings: dict[str, Any] = Field(default_factory=dict)
-    modify: str = ""
-
-    method: str = ""
-    checkpoint: str = ""
 
     test_data: list[str] = Field(default_factory=list)
     test_clips: int | None = Field(default=None, ge=1)
@@ -62,68 +200,10 @@ class Experiment(Checked):
     i3d: str = ""
     dino: bool = False
 
-    device: str = "auto"
-    threads: int = Field(default=1, ge=1, le=1024)
-    cache: str = "runs/cache"
-    output: str = ""
-
     @field_validator("test_data", mode="before")
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
         return list(map(str, value)) if isinstance(value, list) else [str(value)]
-
-    @field_validator("steps", mode="before")
-    @classmethod
-    def _with_exponent(cls, value: Any) -> Any:
-        return number if isinstance(number := guess(value), float) else value  # 8e4
-
-    @classmethod
-    def of(cls, values: Mapping[str, Any]) -> Self:
-        """From a notebook's `globals()`, or any mapping that has the parameters among its names."""
-        given = {name: values[name] for name in cls.model_fields if values.get(name) not in (None, "")}
-        more = cls.spelled({"settings": given.pop("settings", {})})
-        fields = {name: value for name, value in (more | given).items() if name in cls.model_fields}
-        return cls.checked(**fields, settings={name: more[name] for name in more if name not in cls.model_fields})
-
-    @classmethod
-    def spelled(cls, typed: Mapping[str, Any], folder: Path = Path(), others: Collection[str] = ()) -> dict[str, Any]:
-        """Parameters and training settings, each under one name whatever it was typed as, with paths from `folder`.
-
-        `others` are a notebook's further parameters. They pass unchanged.
-        """
-        known = [*cls.model_fields, *others, *TrainSettings.names()]
-        spelled = {name: value for name, value in typed.items() if name in others}
-        for long, value in flattened({name: typed[name] for name in typed if name not in others}).items():
-            long = long.removeprefix("settings.")
-            if (name := _SHORT_FOR.get(long, long)) not in known:
-                inside = [each for each in known if each.endswith(f".{name}")]
-                raise InputError(f"unknown parameter {long!r}: {suggestion(inside[0] if inside else name, known)}")
-            if name in spelled:
-                raise InputError(f"{name} is set twice, under two of its names")
-            spelled[name] = placed(name, value, folder)
-        return spelled
-
-    @property
-    def trains(self) -> bool:
-        return not (self.method or self.checkpoint)
-
-    @cached_property
-    def training(self) -> TrainSettings:
-        """The preset with the changes. A method that trains nothing takes only its tests' size from it."""
-        changes = self.settings | {long: getattr(self, short) for short, long in SHORT.items()}
-        changes = {name: value for name, value in changes.items() if name in self.settings or value not in (None, "")}
-        if self.modify:
-            file, function = plugins.split(self.modify)
-            changes["model.modified_by"] = f"{file.name}:{function}"
-        changes |= {"seed": self.seed, "device": self.device, "validate_untrained": True}
-        chosen = choose(self.preset, **changes)
-        if chosen.model.network not in NETWORKS:
-            raise InputError(f"{chosen.model.network} fills no frames, so an experiment cannot score it")
-        for switch in _SWITCHES:
-            if getattr(self, switch) and not getattr(chosen.model, switch):
-                raise InputError(f"{chosen.model.network} has no {switch} to turn on")
-        drawn = chosen.data.examples if chosen.steps is None else chosen.steps * chosen.batch
-        return choose(self.preset, **changes | {"data.examples": min(drawn, chosen.data.examples)})
 
     @cached_property
     def tests(self) -> dict[str, Protocol]:
@@ -141,7 +221,7 @@ class Experiment(Checked):
             if name in tests:
                 raise InputError(f"two of the test_data are named {name}: rename one")
             own = given if Protocol(data=path).is_exported else usual | given
-            tests[name] = Protocol.checked(data=path, clips=self.test_clips, trained_on=path and data.clips, **own)
+            tests[name] = Protocol.checked(data=path, clips=self.test_clips, trained_on=path and self.trained_on, **own)
         return tests
 
     def fill_settings(self, checkpoint: Path | None = None) -> Settings:
@@ -159,44 +239,42 @@ class Experiment(Checked):
             raise InputError(f"unknown method {self.method!r}: {suggestion(self.method, get_args(Method))}")
         return ".py" in self.method
 
-    def ignored(self, names: Collection[str]) -> list[str]:
-        """Those of `names` that have no effect, because they are about training and nothing is trained."""
-        read = {"data", "data.flow", "data.frames", "data.width"} | (
-            set() if self.is_own_method else {"epsilon", "geodesic"}
-        )
-        about_training = {*SHORT, *self.settings} | (set() if self.checkpoint else {"modify"})
-        return [] if self.trains else [name for name in names if name in about_training - read]
+    def check_tests(self) -> None:
+        for name, protocol in self.tests.items():
+            if len(find_cases(protocol)[0]) < 2 and (self.i3d or self.dino):
+                raise InputError(f"a Fréchet distance needs at least two clips, and {name} has one")
+        if self.i3d:
+            I3d(Path(self.i3d).expanduser())
 
-    def resolved(self) -> dict[str, Any]:
-        """Every setting that counts, with the preset's filled in."""
-        own = self.model_dump(mode="json", exclude={"settings"})
-        preset = flattened(self.training.model_dump(mode="json"))
-        every = own | {
-            _SHORT_FOR.get(name, name): value for name, value in preset.items() if name not in own or name in SHORT
-        }
-        if self.trains:
-            return every
-        return {name: value for name, value in own.items() if name not in self.ignored(own)} | self.settings
+    def _choose(self, changes: dict[str, Any]) -> TrainSettings:
+        chosen = choose(self.preset, **changes)
+        if chosen.model.network not in NETWORKS:
+            raise InputError(f"{chosen.model.network} fills no frames, so an experiment cannot score it")
+        for switch in _SWITCHES:
+            if getattr(self, switch) and not getattr(chosen.model, switch):
+                raise InputError(f"{chosen.model.network} has no {switch} to turn on")
+        drawn = chosen.data.examples if chosen.steps is None else chosen.steps * chosen.batch
+        return choose(self.preset, **changes | {"data.examples": min(drawn, chosen.data.examples)})
 
-    def network_identity(self) -> str:
-        """Changes with anything that the trained weights depend on."""
-        settings = flattened(self.training.model_dump(exclude={*_PLACES, "workers", "save_every"}))
-        code = self.modify and plugins.identity(self.modify)
-        return revision.digest(stamped(settings), code, self.threads, revision.revision(revision.NETWORKS))
+    def _read_without_training(self) -> set[str]:
+        read = {"data", "data.frames", "data.width"}
+        if not (self.is_own_method or self.method == "telea"):
+            read |= {"data.flow", "epsilon"}
+        if self.method == "gfcip":
+            read.add("geodesic")
+        if self.checkpoint:
+            read.add("modify")
+        return read
 
-    def identity(self) -> dict[str, str]:
-        """What the scores depend on, in parts that a user would know by these names."""
-        if self.trains:
-            method: object = self.network_identity()
-        elif self.is_own_method:
-            method = plugins.identity(self.method)
-        else:
-            method = stamped(self.fill_settings().model_dump()), self.modify and plugins.identity(self.modify)
+    def _method_identity(self) -> object:
+        if self.is_own_method:
+            return plugins.identity(self.method)
+        settings = self.fill_settings().model_dump(exclude_unset=True)
+        return stamped(settings), self.modify and plugins.identity(self.modify)
+
+    def _tests(self) -> object:
         tests = {name: stamped(protocol.model_dump()) for name, protocol in self.tests.items()}
-        return {
-            "the method or its training": revision.digest(method),
-            "the tests": revision.digest(tests, self.i3d and stamp(Path(self.i3d).expanduser()), self.dino),
-        }
+        return tests, stamped({"i3d": Path(self.i3d) if self.i3d else None}), self.dino
 
 
 def placed(name: str, value: Any, folder: Path) -> Any:
@@ -205,8 +283,10 @@ def placed(name: str, value: Any, folder: Path) -> Any:
         return [placed(name, item, folder) for item in value]
     if not (isinstance(value, str) and value):
         return value
-    is_path = name in _PATHS or (name == "test_data" and value != GENERATED)
-    is_path |= (name in ("method", "modify") and ".py" in value) or (
-        name in _PATHS_OR_NAMES and (folder / value).exists()
+    is_path = (
+        name in _PATHS
+        or (name == "test_data" and value != GENERATED)
+        or (name in ("method", "modify") and ".py" in value)
+        or (name in _PATHS_OR_NAMES and (folder / value).exists())
     )
     return str(folder / Path(value).expanduser()) if is_path else value

@@ -19,6 +19,7 @@ from .._support import revision
 from .._support.devices import usable_device
 from .._support.errors import InputError
 from .._support.outputs import Claim, claim_folder, staged
+from .._support.settings import Settings
 from ..media import Frame, Hole
 from ..show.pictures import shrunk
 from .cases import Case, Protocol, export_cases, exported_files, find_cases
@@ -29,7 +30,7 @@ from .metrics import METRICS, ClipScores, score_clip
 from .report import report
 
 TABLE, REPORT = "clips.csv", "report.html"
-DEFAULT_METHODS: dict[str, AnyMethod] = {name: {"method": name} for name in ("propagate", "daovi")}
+DEFAULT_METHODS: dict[str, AnyMethod] = {name: {"method": name} for name in ("propagate", Settings.checked().method)}
 SAMPLE_WIDTH = 640
 
 

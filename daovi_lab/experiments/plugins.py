@@ -1,13 +1,23 @@
-"""A user's own code, named as `file.py:function`."""
+"""A user's own code, named as `file.py:function`: load it, notice when it changes, and check that it has an effect."""
 
 import re
 import runpy
 import sys
+import tempfile
 from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+import torch
+from torch import Tensor, nn
+
+from .. import nets
 from .._support.errors import InputError, suggestion
+from ..nets.checkpoints import Modify, checkpoint_file, read_tensors
+from ..training import Task, TrainSettings, choose, train_with
+from .train import make_task
 
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
 
@@ -53,3 +63,126 @@ def identity(name: str) -> tuple[str, list[bytes]]:
     """Changes whenever the function might."""
     path, function = split(name)
     return function, with_imports(path.read_bytes(), path.parent)
+
+
+def load_modification(name: str) -> Modify:
+    """A function that alters a network in place. Its failures become errors that name it."""
+    function = load(name)
+
+    def modify(network: nn.Module) -> None:
+        try:
+            returned = function(network)
+        except Exception as error:
+            raise InputError(f"{name} failed: {type(error).__name__}: {error}") from error
+        if returned is not None and returned is not network:
+            raise InputError(f"{name} should change the network that it is given, and return nothing")
+
+    return modify
+
+
+def check_modification(name: str, settings: TrainSettings, checkpoint: Path | None) -> None:
+    """Refuse a function that adds what the network never uses, or changes nothing. A misspelt name does either.
+
+    It compares one pass over a training sample with and without the function: for the network that the
+    `settings` describe, or for the one in the `checkpoint`.
+    """
+    modify, model = load_modification(name), settings.model.model_dump()
+    if checkpoint:
+        model = read_tensors(checkpoint_file(checkpoint.expanduser()))[1]["architecture"]
+    original, batch = _task_and_sample(model, settings.data.width)
+    with torch.no_grad():
+        for parameter in original.network.parameters():  # layers that start at zero would hide a change behind them
+            parameter.add_(0.02 * torch.randn_like(parameter))
+    if checkpoint and not model.get("modified_by"):
+        original.network = nets.load_network(checkpoint)
+    modified = deepcopy(original)
+    before = _Trace.of(original, batch)
+    if checkpoint:
+        modified.network = nets.load_network(checkpoint, modify)
+    else:
+        modify(modified.network)
+    try:
+        after = _Trace.of(modified, batch)
+    except Exception as error:
+        raise InputError(f"after {name} the network fails: {type(error).__name__}: {error}") from error
+
+    for part, kind in after.unused.items():
+        if before.parts.get(part) is not kind:
+            known = [each for each in before.parts if each.rpartition(".")[0] == part.rpartition(".")[0]]
+            hint = f": {suggestion(part, known)}" if known and part not in before.parts else ""
+            raise InputError(f"{name} adds {part}, but nothing in the network uses it{hint}")
+    if (after.parts, after.training, after.loss) == (before.parts, before.training, before.loss):
+        raise InputError(f"{name} changes nothing that the network computes: check the names that it sets")
+
+
+@dataclass(frozen=True)
+class _Trace:
+    """What a network did in one pass. Modules and parameters go by their names."""
+
+    parts: dict[str, type]  # every module and parameter
+    unused: dict[str, type]  # modules that did not run, and trainable parameters that cannot move the loss
+    training: list[tuple[bool, bool]]  # for each parameter: whether it learns, and whether a hook alters its gradient
+    loss: float
+
+    @classmethod
+    def of(cls, task: Task, batch: Any) -> "_Trace":
+        network, used = task.train().network, set[int]()
+        for module in network.modules():
+            module.register_forward_pre_hook(lambda module, _: used.add(id(module)))
+        # Only the graph is wanted, so the tensors for a backward pass, which can take gigabytes, are dropped.
+        with torch.random.fork_rng([]), torch.autograd.graph.saved_tensors_hooks(lambda _: None, torch.as_tensor):
+            torch.manual_seed(0)
+            loss = torch.stack(list(task(batch).values())).sum()
+        used |= set(map(id, _leaves(loss)))
+
+        def is_used(part: nn.Module | Tensor) -> bool:
+            if isinstance(part, Tensor):
+                return id(part) in used or not part.requires_grad
+            return any(id(inner) in used for inner in (*part.modules(), *part.parameters()))
+
+        parts: dict[str, nn.Module | Tensor] = {**dict(network.named_modules()), **dict(network.named_parameters())}
+        return cls(
+            {name: type(part) for name, part in parts.items() if name},
+            {name: type(part) for name, part in parts.items() if not is_used(part)},
+            [(parameter.requires_grad, bool(parameter._backward_hooks)) for parameter in network.parameters()],
+            float(loss.detach()),
+        )
+
+
+def _leaves(loss: Tensor) -> list[Tensor]:
+    """The tensors that a backward pass from `loss` would give a gradient."""
+    nodes = [loss.grad_fn] if loss.grad_fn else []
+    seen = set(nodes)
+    for node in nodes:  # the list grows as it is read
+        new = {earlier for earlier, _ in node.next_functions if earlier} - seen
+        seen |= new
+        nodes += new
+    return [node.variable for node in nodes if hasattr(node, "variable")]
+
+
+class _FirstBatch(Exception):
+    """Ends a training run before its first pass, and carries the task and the batch out of it."""
+
+
+def _task_and_sample(model: dict[str, Any], width: int) -> tuple[Task, Any]:
+    """An untrained network's task, and one sample of a generated scene just as the training loop would pass it."""
+
+    def stop(task: nn.Module, arguments: tuple[Any, ...]) -> NoReturn:
+        task._forward_pre_hooks.clear()
+        raise _FirstBatch(task, *arguments)
+
+    def make(settings: TrainSettings) -> Task:
+        task = make_task(settings)
+        task.register_forward_pre_hook(stop)
+        return task
+
+    frozen = {name: "shipped" for name in ("flow_completion", "depth_completion") if model.get(name)}
+    frames = model["local_frames"] + model["reference_frames"]
+    data = {"examples": 1, "validation_examples": 1, "frames": frames, "width": width}
+    settings = choose("paper", model=model, data=data, batch=1, workers=0, device="cpu", **frozen)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            train_with(Path(folder), settings, make)
+        except _FirstBatch as first:
+            return first.args
+    raise AssertionError("training made no pass")

@@ -1,5 +1,6 @@
 """Carry out an `Experiment`. Whatever two runs have in common is made once, in their cache."""
 
+import json
 import random
 import shutil
 from collections.abc import Callable, Iterator
@@ -13,73 +14,143 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from .. import media
+from .. import nets, stereo
 from .._support import revision
 from .._support.devices import best_device, usable_device
-from .._support.errors import InputError
+from .._support.errors import InputError, check_file
+from .._support.outputs import staged
+from .._support.values import flattened
+from ..nets.checkpoints import Modify, read_tensors
 from ..removal.method import Method
-from ..training import Trained, train_with
+from ..training import Trained, TrainSettings, train_with
 from ..training.examples import Cache
 from ..training.run_folder import Record
+from ..training.settings import MAY_CHANGE
 from . import plugins
-from .cases import Protocol, find_cases
+from .cases import Protocol
 from .evaluation import Evaluation
-from .experiment import Experiment
-from .frechet import I3d
+from .experiment import GENERATED, BaseExperiment, Experiment
 from .job import evaluate, export_test_set
 from .methods import AnyMethod, stamped
+from .stereo_experiment import StereoExperiment, score_rig_method
 from .train import make_task
 
 METHOD = "this run"
+CHECKPOINT, LOG, DESCRIPTION = "model.safetensors", "log.jsonl", "run.json"  # of a training run
 
 
-def check(experiment: Experiment) -> None:
+def check(experiment: BaseExperiment) -> None:
     """Find every fault that can be found without doing the work."""
-    if experiment.trains:
-        settings = experiment.training
-        with torch.random.fork_rng([]):
-            make_task(settings, _modify(experiment)).sources(settings.data)
+    given = [*experiment.settings, *(name for name, value in experiment if value not in (None, ""))]
+    if ignored := experiment.ignored(list(filter(experiment.is_about_the_network, given))):
+        raise InputError(experiment.no_effect(ignored[0]))
+    with torch.random.fork_rng([]):
+        if experiment.trains:
+            make_task(experiment.training).sources(experiment.training.data)
+        elif isinstance(experiment, Experiment):
+            _method(experiment, None, "cpu")
+        else:
+            stereo.load_method(experiment.method or None, experiment.checkpoint)
+        if experiment.modify:
+            checkpoint = Path(experiment.checkpoint) if experiment.checkpoint else None
+            plugins.check_modification(experiment.modify, experiment.training, checkpoint)
+    experiment.check_tests()
+
+
+def train(experiment: BaseExperiment, report: Callable[[Record], object] | None = None) -> Trained:
+    """Train the network, unless the cache or `trained_run` has it, or go on from where a stopped run was."""
+    if experiment.trained_run:
+        trained = trained_elsewhere(Path(experiment.trained_run).expanduser(), experiment.training)
     else:
-        _entrant(experiment, None, "cpu")
-    for name, protocol in experiment.tests.items():
-        if len(find_cases(protocol)[0]) < 2 and (experiment.i3d or experiment.dino):
-            raise InputError(f"a Fréchet distance needs at least two clips, and {name} has one")
-    if experiment.i3d:
-        I3d(Path(experiment.i3d).expanduser())
-
-
-def train(experiment: Experiment, report: Callable[[Record], object] | None = None) -> Trained:
-    """Train the network, unless the cache has it, or go on from where a killed run stopped."""
-    folder = _cache(experiment) / "networks" / experiment.network_identity()
-    settings = experiment.training.model_copy(update={"cache": _examples(experiment).folder})
-    with _alone(folder), _threads(experiment):
-        trained = train_with(folder, settings, partial(make_task, modify=_modify(experiment)), report)
+        folder = _cache(experiment) / "networks" / experiment.network_identity()
+        settings = experiment.training.model_copy(update={"cache": _examples(experiment).folder})
+        with _alone(folder), _threads(experiment):
+            trained = train_with(folder, settings, partial(make_task, modify=_modify(experiment)), report)
     if not experiment.output:
         return trained
-    checkpoint = Path(experiment.output).expanduser() / trained.checkpoint.name
+    source, checkpoint = trained.checkpoint.parent, Path(experiment.output).expanduser() / CHECKPOINT
     if checkpoint.exists() and checkpoint.read_bytes() != trained.checkpoint.read_bytes():
-        raise InputError(f"{checkpoint} holds another network: choose another output. This one is in {folder}")
-    for name in (checkpoint.name, "log.jsonl"):
-        with media.staged(checkpoint.with_name(name)) as draft:
-            shutil.copyfile(folder / name, draft)
+        raise InputError(f"{checkpoint} holds another network: choose another output. This one is in {source}")
+    for name in (CHECKPOINT, LOG, DESCRIPTION):
+        if (source / name).exists():
+            with staged(checkpoint.with_name(name)) as draft:
+                shutil.copyfile(source / name, draft)
     return replace(trained, checkpoint=checkpoint)
+
+
+def trained_elsewhere(folder: Path, settings: TrainSettings) -> Trained:
+    """The run in `folder`, once its files have shown it to be the finished run that the `settings` describe."""
+    notes = read_tensors(folder / CHECKPOINT)[1]
+    check_file(folder / LOG, "a training log", 10**9)
+    try:
+        log = [json.loads(line) for line in (folder / LOG).read_bytes().splitlines()]
+        last = [record for record in log if "spent" in record][-1]
+        finished = last["spent"] >= 1 and last["step"] == notes["step"]
+        found = settings.model_copy(update={"model": type(settings.model).checked(**notes["architecture"])})
+        if (folder / DESCRIPTION).exists():
+            described = TrainSettings.checked(**json.loads((folder / DESCRIPTION).read_bytes())["settings"])
+            found = described.model_copy(update={"model": found.model})
+    except InputError as error:
+        raise InputError(f"{folder} holds another run: {error}") from None
+    except (ValueError, LookupError, TypeError):
+        raise InputError(f"{folder} does not hold the files of a training run, or they are damaged") from None
+    if not finished:
+        raise InputError(f"{folder} holds a run that is not finished: its checkpoint is from step {notes['step']}")
+    if settings.minutes is None:
+        found = found.model_copy(update={"steps": notes["step"]})
+    ours, theirs = _portable(settings), _portable(found)
+    for name in ours:
+        if theirs.get(name) != ours[name]:
+            raise InputError(f"{folder} holds a run with {name} {theirs.get(name)}, not {ours[name]}")
+    return Trained(folder / CHECKPOINT, log)
+
+
+def _portable(settings: TrainSettings) -> dict[str, Any]:
+    """What a run learns from. Paths differ between machines, so of those only whether there is one."""
+    learned_from = flattened(settings.model_dump(exclude=MAY_CHANGE - {"steps", "minutes"}))
+    return {name: "a path" if isinstance(value, Path) else value for name, value in learned_from.items()}
+
+
+def validation(trained: Trained) -> dict[str, float]:
+    """The first of a run's validation scores: before the first step, after the last, and with no network at all."""
+    if not trained.scores:
+        return {}
+    name, first = next(iter(trained.scores)), trained.log[0]
+    figures = {
+        "untrained": first.get("validation", {}).get(name) if first["step"] == 0 else None,
+        "trained": trained.scores[name],
+        "input": trained.scores.get(f"{name}_before"),
+    }
+    return {when: value for when, value in figures.items() if value is not None}
 
 
 def score(experiment: Experiment, trained: Trained | None = None) -> dict[str, Evaluation]:
     """The scores on each test set, of the network just `trained` or of the method that the parameters name."""
-    with _threads(experiment):
-        for seed in (random.seed, np.random.seed, torch.manual_seed):  # for a user's method that draws lots
-            seed(experiment.seed)
-        methods = {
-            METHOD: _entrant(experiment, trained.checkpoint if trained else None, best_device(experiment.device))
-        }
+    device, i3d = best_device(experiment.device), experiment.i3d or None
+    with _threads(experiment), _seeded(experiment.seed):
+        methods = {METHOD: _method(experiment, trained.checkpoint if trained else None, device)}
         return {
-            name: evaluate(methods, i3d=experiment.i3d or None, dino=experiment.dino, **_frozen(protocol, experiment))
+            name: evaluate(methods, i3d=i3d, dino=experiment.dino, device=device, **_frozen(protocol, experiment))
             for name, protocol in experiment.tests.items()
         }
 
 
-def _entrant(experiment: Experiment, checkpoint: Path | None, device: str) -> AnyMethod:
+def score_rig(experiment: StereoExperiment, trained: Trained | None = None) -> dict[str, dict[str, dict[str, float]]]:
+    """Likewise for a stereo experiment: by test set, then by frame. A network for pairs has no test set."""
+    if not experiment.has_rig:
+        return {}
+    if trained:
+        method = nets.load_network(trained.checkpoint)
+        assert isinstance(method, nets.RigMethod)
+    else:
+        method = stereo.load_method(experiment.method or None, experiment.checkpoint)
+    folder, frames, device = experiment.test_folder, experiment.test_frames, best_device(experiment.device)
+    with _threads(experiment):
+        rows = score_rig_method(method, folder, frames, experiment.test_width, device, trained_on=experiment.trained_on)
+    return {folder.absolute().name if folder else GENERATED: rows}
+
+
+def _method(experiment: Experiment, checkpoint: Path | None, device: str) -> AnyMethod:
     if experiment.is_own_method:
         return plugins.load(experiment.method)
     settings = experiment.fill_settings(checkpoint).model_copy(update={"device": device})
@@ -89,20 +160,8 @@ def _entrant(experiment: Experiment, checkpoint: Path | None, device: str) -> An
     )
 
 
-def _modify(experiment: Experiment) -> Callable[[torch.nn.Module], None] | None:
-    if not experiment.modify or (experiment.method and not experiment.checkpoint):
-        return None
-    function = plugins.load(experiment.modify)
-
-    def modify(network: torch.nn.Module) -> None:
-        try:
-            returned = function(network)
-        except Exception as error:
-            raise InputError(f"{experiment.modify} failed: {type(error).__name__}: {error}") from error
-        if returned is not None and returned is not network:
-            raise InputError(f"{experiment.modify} should change the network that it is given, and return nothing")
-
-    return modify
+def _modify(experiment: BaseExperiment) -> Modify | None:
+    return plugins.load_modification(experiment.modify) if experiment.modify else None
 
 
 def _frozen(protocol: Protocol, experiment: Experiment) -> dict[str, Any]:
@@ -116,11 +175,11 @@ def _frozen(protocol: Protocol, experiment: Experiment) -> dict[str, Any]:
     return {"data": folder}
 
 
-def _cache(experiment: Experiment) -> Path:
+def _cache(experiment: BaseExperiment) -> Path:
     return Path(experiment.cache).expanduser()
 
 
-def _examples(experiment: Experiment) -> Cache:
+def _examples(experiment: BaseExperiment) -> Cache:
     return Cache(_cache(experiment) / f"data-{revision.revision(revision.EXAMPLES)}", shared=True)
 
 
@@ -130,7 +189,7 @@ def _alone(folder: Path) -> FileLock:
 
 
 @contextmanager
-def _threads(experiment: Experiment) -> Iterator[None]:
+def _threads(experiment: BaseExperiment) -> Iterator[None]:
     """A sum's rounding depends on how many cores share it, so on the CPU their number is a parameter."""
     before = torch.get_num_threads()
     if usable_device(best_device(experiment.device)).type == "cpu":
@@ -139,3 +198,17 @@ def _threads(experiment: Experiment) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators, for a user's method that uses random numbers. Afterwards they are as they were."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(range(torch.cuda.device_count())):
+            for set_seed in (random.seed, np.random.seed, torch.manual_seed):
+                set_seed(seed)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

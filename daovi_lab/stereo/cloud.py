@@ -16,7 +16,7 @@ STEEPEST = 0.08  # the change of depth from pixel to pixel, as a share, above wh
 def point_cloud(panorama: Tensor, inverse_depth: Tensor) -> tuple[Tensor, NDArray[np.uint8]]:
     """Points (N, 3) in metres, in the rig's axes, and their colours (N, 3): one for each pixel of sure depth."""
     size = sphere.size_of(inverse_depth)
-    slope = torch.hypot(*sphere.slopes(inverse_depth)) * (size[0] / 320)
+    slope = torch.hypot(*sphere.gradients(inverse_depth)) * (size[0] / 320)
     sure = (inverse_depth > inverse_depth.nan_to_num().max() / SPAN) & (slope < STEEPEST * inverse_depth)
     colours = media.to_frames(sphere.resize(panorama, size))
     return sphere.pixel_directions(size)[sure] / inverse_depth[sure, None], colours[sure.numpy()]

@@ -14,6 +14,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from .. import media, scenes, sphere
+from .._support.outputs import claim_folder
 from ..scenes import Scene
 from ..sphere import Lens
 from .rig import USUAL_FOV, USUAL_NEAREST, Capture, Fisheye, Rig
@@ -92,7 +93,6 @@ def generate(seed: int, panoramas: Sequence[Path] = (), width: int = 640) -> Cap
 def write_rig(folder: str | os.PathLike[str], captures: Sequence[Capture]) -> None:
     """Captures of one generated rig, as a folder with Basalt's calibration.json."""
     folder = Path(folder).expanduser()
-    media.check_output(folder, [], overwrite=False)
     cameras, poses, lenses = captures[0].rig.cameras, [], []
     for camera in cameras:
         pose = [*camera.position.tolist(), *Rotation.from_matrix(camera.rotation.numpy()).as_quat()]
@@ -106,7 +106,8 @@ def write_rig(folder: str | os.PathLike[str], captures: Sequence[Capture]) -> No
             terms = dict(zip(("k1", "k2", "k3", "k4"), (*lens.k, 0, 0, 0, 0), strict=False))
             lenses.append({"camera_type": "kb4", "intrinsics": values | terms})
     calibration = {"T_imu_cam": poses, "intrinsics": lenses, "resolution": [c.lens.size[::-1] for c in cameras]}
-    with media.staged(folder) as draft:
+    with claim_folder(folder, overwrite=False) as claim:
+        draft = claim.draft
         for index in range(len(cameras)):
             (draft / f"cam{index}").mkdir(parents=True)
             for number, capture in enumerate(captures):

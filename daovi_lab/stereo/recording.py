@@ -24,6 +24,9 @@ from .rig import USUAL_FOV, USUAL_NEAREST, Capture, Fisheye, Rig
 MASK = "mask"  # the stem of a picture in a camera's folder that is white where its frames can be used
 TRUTH_FOLDERS = "omnidepth_gt*"
 MAX_RADIUS = 10  # metres
+# The numbers of the test frames in the OmniMVS data sets, by their folders' names.
+PUBLISHED_TESTS = {"omnithings": range(4097, 5121), "omnihouse": range(2049, 2561)}
+PUBLISHED_TESTS |= dict.fromkeys(("sunny", "cloudy", "sunset"), range(701, 1001))
 _RIM = 4  # degrees over which a lens's picture fades out
 _NEAREST_ALLOWED = 1.5  # radii of the rig; nearer, the parallax is more than a view's margin
 
@@ -52,6 +55,21 @@ class Recording:
     @property
     def names(self) -> list[str]:
         return list(self.frames)
+
+    @property
+    def published_test_frames(self) -> list[str]:
+        """Those of the frames that published results are scored on, if the folder has a known data set's name."""
+        numbers = PUBLISHED_TESTS.get(Path(os.path.normpath(self.folder.absolute())).name.lower(), ())
+        return [name for name in self.frames if name.isdecimal() and int(name) in numbers]
+
+    def split(self) -> tuple[list[str], list[str]]:
+        """The frames to train on, and those held out: the published test frames, or else the last tenth.
+
+        If that leaves nothing to train on, as with a single frame, the two are the same.
+        """
+        test = self.published_test_frames or self.names[-max(len(self.frames) // 10, 1) :]
+        held_out = set(test)
+        return [name for name in self.frames if name not in held_out] or test, test
 
     def images(self, name: str) -> list[Tensor]:
         """A picture (3, H, W) from each camera."""

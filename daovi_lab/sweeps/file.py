@@ -10,12 +10,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from .._support.errors import InputError, suggestion
+from .._support.errors import InputError, check_version, suggestion
 from .._support.settings import Checked
 from .._support.shipped import SWEEPS
 from .._support.values import flattened, read_yaml
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in version 1, the method that is now `blend` was called `daovi`
 MAX_RUNS = 2000
 
 Parameters = dict[str, Any]
@@ -31,7 +31,7 @@ class Arm:
 class SweepFile(Checked):
     """The keys that are the sweep's own. Every other one is a parameter of the notebook."""
 
-    version: int = Field(default=FORMAT_VERSION, ge=1)
+    version: int = Field(default=1, ge=1)
     notebook: Path | None = None
     seeds: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field(default=[0, 1, 2], min_length=1)
     arms: dict[str, Parameters] = Field(default_factory=dict)
@@ -46,7 +46,7 @@ class SweepFile(Checked):
     def _count_or_list(cls, seeds: Any) -> Any:
         if isinstance(seeds, list | tuple | range):
             return list(seeds)
-        if not (str(seeds).isdecimal() and len(str(seeds)) < 9 and 0 < int(seeds) <= MAX_RUNS):
+        if not (str(seeds).isdecimal() and 0 < float(seeds) <= MAX_RUNS):
             raise ValueError(
                 f"seeds should be a count from 1 to {MAX_RUNS}, or a list such as [0, 1, 2], not {seeds!r}"
             )
@@ -112,8 +112,8 @@ def find_file(name: Path) -> Path:
 
 def read_file(path: Path) -> Parameters:
     typed = read_yaml(path, named_groups=("arms", "apart"))
-    if (version := str(typed.get("version"))).isdecimal() and float(version) > FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}, from a newer daovi-lab: upgrade to run it")
+    if (version := str(typed.get("version"))).isdecimal():
+        check_version(path, float(version), FORMAT_VERSION)
     return typed
 
 

@@ -8,14 +8,16 @@ import nbformat
 from .._support import parameters, revision
 from .._support.errors import InputError, check_file, suggestion
 from .._support.values import flattened
-from ..experiments import Experiment, plugins, runs
-from ..experiments.experiment import placed
+from ..experiments import Experiment, StereoExperiment, plugins, runs
+from ..experiments.experiment import BaseExperiment, placed
 from ..training import TrainSettings
 from .file import Arm, Parameters
 
 MAX_BYTES = 200_000_000
-EXPERIMENT = "experiment"  # a second tag on the parameters of `experiment.ipynb`, which its copies keep
+# A second tag on a notebook's parameters, which its copies keep, names the class that checks them.
+KINDS: dict[str, type[BaseExperiment]] = {"experiment": Experiment, "stereo-experiment": StereoExperiment}
 _FROM_THE_SWEEP = {"seed": "list them as seeds", "output": "each run gets a folder of its own"}
+_CHOOSE_THE_NETWORK = ("preset", "network", "model.network", "model.decoder", "method", "checkpoint")
 
 
 class Prepared(NamedTuple):
@@ -24,6 +26,7 @@ class Prepared(NamedTuple):
     parameters: Parameters
     resolved: Parameters
     identity: dict[str, str]
+    experiment: BaseExperiment | None = None
 
 
 class Notebook:
@@ -50,17 +53,19 @@ class Notebook:
         self.path, self.text, self._cwd = path, nbformat.writes(node), cwd
         source = "\n".join(cell.source for cell in node.cells if cell.cell_type == "code")
         self.identity = revision.digest(plugins.with_imports(source.encode(), cwd))
-        self.is_experiment = EXPERIMENT in tagged.metadata.tags
-        self._others = self.defaults.keys() - (Experiment.model_fields.keys() if self.is_experiment else set())
+        self.kind = next((KINDS[tag] for tag in tagged.metadata.tags if tag in KINDS), None)
+        self._others = self.defaults.keys() - (self.kind.model_fields.keys() if self.kind else set())
 
     @property
     def names(self) -> list[str]:
-        return [*self.defaults, *(TrainSettings.names() if self.is_experiment else [])]
+        return [*self.defaults, *(TrainSettings.names() if self.kind else [])]
 
     def spelled(self, typed: Parameters, folder: Path) -> Parameters:
         """The parameters under their own names. Paths that are known to be such are taken from `folder`."""
-        if self.is_experiment:
-            spelled = Experiment.spelled(typed, folder, self._others)
+        if self.kind:
+            spelled = self.kind.spelled(typed, folder, self._others)
+            if "trained_run" in spelled:
+                raise InputError("a sweep sets trained_run itself: give the folder of all its runs as --trained")
         else:
             spelled = dict(typed)
             if unknown := [name for name in typed if name not in self.defaults]:
@@ -78,26 +83,58 @@ class Notebook:
         }
         return taken | ({"seed": seed} if "seed" in self.defaults else {})
 
-    def prepare(self, shared: Parameters, arm: Arm) -> Prepared:
-        """Check and convert an arm's parameters."""
+    def prepare(self, shared: Parameters, arms: list[Arm]) -> dict[str, Prepared]:
+        """Check and convert each arm's parameters. A `shared` one goes to the arms in which it has an effect."""
+        prepared, ignored = {}, []
+        for arm in arms:
+            try:
+                ignored.append(self._ignored(shared, arm))
+                prepared[arm.name] = self._prepare({n: shared[n] for n in shared if n not in ignored[-1]}, arm)
+            except InputError as error:
+                raise InputError(f"in the arm {arm.name!r}, {error}") from None
+        for name, reason in ignored[0].items():
+            if self.kind and self.kind.is_about_the_network(name) and all(name in each for each in ignored):
+                raise InputError(f"no arm uses {name}: {reason}")
+        return prepared
+
+    def _ignored(self, shared: Parameters, arm: Arm) -> dict[str, str]:
+        """The `shared` parameters that would have no effect in this arm, with the reasons. Its own are refused."""
+        if not self.kind:
+            return {}
+        given = shared | arm.parameters
+        bare = self.kind.of(self._with_defaults({name: given[name] for name in _CHOOSE_THE_NETWORK if name in given}))
+        if own := bare.ignored(arm.parameters):
+            raise InputError(bare.no_effect(own[0]))
+        return {name: bare.no_effect(name) for name in bare.ignored(shared)}
+
+    def _prepare(self, shared: Parameters, arm: Arm) -> Prepared:
         given = shared | arm.parameters
         others = parameters.checked(self.defaults, {name: given[name] for name in given if name in self._others})
         identity = {"the notebook": self.identity, "the package": revision.revision(revision.SCORES)}
         identity["a parameter"] = revision.digest({name: others[name] for name in sorted(others) if name != "cache"})
         resolved = flattened({name: self.defaults[name] for name in self.defaults if name in self._others} | others)
-        if not self.is_experiment:
+        if not self.kind:
             return Prepared(others, resolved, identity)
 
         own = {name: value for name, value in given.items() if name not in self._others}
-        if more := {name: own.pop(name) for name in list(own) if name not in Experiment.model_fields}:
-            own["settings"] = (self.defaults.get("settings") or {}) | more
-        if missing := own.keys() - self.defaults.keys():
+        experiment = self.kind.of(self._with_defaults(own))
+        runs.check(experiment)
+        passed = {name if name in self.kind.model_fields else "settings" for name in own}
+        if missing := passed - self.defaults.keys():
             raise InputError(f"{self.path.name} lacks the parameter {min(missing)}")
+        if "settings" in passed:  # that replaces the notebook's own, some of which now go by their short names
+            passed |= experiment.model_fields_set & self.kind.SHORT.keys() & self.defaults.keys()
+        settings = experiment.resolved()
+        if "trained_run" not in self.defaults:
+            del settings["trained_run"]
+        values = experiment.model_dump(mode="json", include=passed)
+        return Prepared(values | others, settings | resolved, identity | experiment.identity(), experiment)
+
+    def _with_defaults(self, own: Parameters) -> Parameters:
+        """The parameters as the notebook will have them, with the training settings among its `settings`."""
+        assert self.kind
         # The notebook will take the paths among its own defaults from where it runs.
         defaults = {name: placed(name, value, self._cwd) for name, value in self.defaults.items()}
-        experiment = Experiment.of(defaults | own)
-        if ignored := experiment.ignored(arm.parameters):
-            raise InputError(f"{ignored[0]} has no effect beside {'method' if experiment.method else 'checkpoint'}")
-        runs.check(experiment)
-        values = experiment.model_dump(mode="json", include=set(own))
-        return Prepared(values | others, experiment.resolved() | resolved, identity | experiment.identity())
+        fields = {name: value for name, value in own.items() if name in self.kind.model_fields}
+        more = {name: value for name, value in own.items() if name not in fields}
+        return defaults | fields | {"settings": (defaults.get("settings") or {}) | more}

@@ -1,19 +1,23 @@
-"""From a sweep file to its runs, with everything checked that can be."""
+"""From a sweep file and its notebook to the runs, with everything checked that can be."""
 
 import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .._support import revision
 from .._support.errors import InputError
+from .._support.settings import Settings
 from .._support.shipped import NOTEBOOKS
 from .._support.values import flattened
-from .file import Arm, SweepFile, find_file, parameters_in, read_file
+from ..experiments import Experiment, runs
+from ..experiments.experiment import BaseExperiment
+from ..experiments.methods import stamped
+from .file import Arm, Parameters, SweepFile, find_file, parameters_in, read_file
 from .notebook import Notebook
 from .run import Run
 
@@ -26,6 +30,8 @@ class Plan:
     reference: str
     typed: list[str]  # the parameters that the sweep sets
     runs: list[Run]
+    trainings: dict[Path, BaseExperiment]  # of the runs that train a network, by their folders
+    notes: list[str]  # what a reader of the results should know
 
 
 def plan(file: Path, folder: Path, changes: Mapping[str, Any]) -> Plan:
@@ -46,8 +52,8 @@ def _plan(typed: Mapping[str, Any], home: Path, folder: Path, changes: Mapping[s
         **{key: value for key, value in {**typed, **changes}.items() if key in SweepFile.model_fields}
     )
     named = (sweep.notebook or NOTEBOOKS / "experiment.ipynb").expanduser()
-    own, shipped = origin("notebook") / named, NOTEBOOKS / named
-    notebook = Notebook(shipped if shipped.is_file() and not own.exists() else own, home)
+    users, shipped = origin("notebook") / named, NOTEBOOKS / named
+    notebook = Notebook(shipped if shipped.is_file() and not users.exists() else users, home)
     shared = notebook.spelled(parameters_in(typed, notebook.names), home)
     changed = notebook.spelled(parameters_in(changes, notebook.names), Path.cwd())
     arms = sweep.all_arms(partial(notebook.spelled, folder=home))
@@ -58,20 +64,79 @@ def _plan(typed: Mapping[str, Any], home: Path, folder: Path, changes: Mapping[s
     seeds = sweep.seeds if "seed" in notebook.defaults else sweep.seeds[:1]
     watched = {"a watched file": revision.digest([_state(origin("watch") / each.expanduser()) for each in sweep.watch])}
 
-    prepared, places, runs = {}, _folder_names(arms), []
-    for arm in arms:
-        try:
-            prepared[arm.name] = notebook.prepare(shared | changed, arm)
-        except InputError as error:
-            raise InputError(f"in the arm {arm.name!r}, {error}") from None
-    for seed, arm in ((seed, arm) for seed in seeds for arm in arms if seed == seeds[0] or not arm.apart):
-        place, (given, resolved, identity) = folder / "runs" / places[arm.name] / f"seed-{seed}", prepared[arm.name]
-        offered = notebook.offered(place, seed, folder / "cache")
-        parameters, resolved = offered | given, {name: resolved[name] for name in resolved if name not in offered}
-        source = notebook.path.name, notebook.text, home
-        runs.append(Run(arm.name, seed, place, *source, parameters, resolved, identity | watched, sweep.timeout))
+    notes: list[str] = []
+    if sweep.version == 1 and notebook.kind is Experiment:
+        arms, notes = _in_version_1(arms, shared, changed)
+    prepared, places = notebook.prepare(shared | changed, arms), _folder_names(arms)
+    planned, trainings = [], {}
+    for seed in seeds:
+        for arm in (arm for arm in arms if seed == seeds[0] or not arm.apart):
+            place, own = folder / "runs" / places[arm.name] / f"seed-{seed}", prepared[arm.name]
+            offered = notebook.offered(place, seed, folder / "cache")
+            run = Run(
+                arm.name,
+                seed,
+                place,
+                notebook.path.name,
+                notebook.text,
+                cwd=home,
+                parameters=offered | own.parameters,
+                resolved={name: value for name, value in own.resolved.items() if name not in offered},
+                identity=own.identity | watched,
+                timeout=sweep.timeout,
+            )
+            planned.append(run)
+            if own.experiment and own.experiment.trains:
+                trainings[place] = own.experiment.of(dict(own.experiment) | {"seed": seed})
     typed_names = (name for own in (shared, changed, *(arm.parameters for arm in arms)) for name in flattened(own))
-    return Plan(arms, sweep.reference or arms[0].name, list(dict.fromkeys(typed_names)), runs)
+    return Plan(arms, sweep.reference or arms[0].name, list(dict.fromkeys(typed_names)), planned, trainings, notes)
+
+
+def _in_version_1(arms: list[Arm], shared: Parameters, changed: Parameters) -> tuple[list[Arm], list[str]]:
+    """The arms as a file of version 1 meant them, and a note on each that this alters."""
+    meant, notes = [], []
+    for arm in arms:
+        given = shared | changed | arm.parameters
+        is_from_the_file = "method" in arm.parameters or "method" not in changed
+        if given.get("method") != "daovi" or not is_from_the_file:
+            meant.append(arm)
+        elif given.get("checkpoint"):  # it knows its own method
+            meant.append(replace(arm, parameters=arm.parameters | {"method": ""}))
+        else:
+            meant.append(replace(arm, parameters=arm.parameters | {"method": Settings.checked().method}))
+            notes.append(
+                f"The arm {arm.name!r} runs the method blend, which sweep files of version 1 call daovi."
+                " For the paper's network, put `version: 2` in the file."
+            )
+    return meant, notes
+
+
+def with_trained_runs(planned: Plan, folder: Path) -> Plan:
+    """The plan with each network taken from `folder`/ARM/seed-N, and not trained. One that is not there yet waits.
+
+    A run with `modify` needs the user's code, so `export_training` leaves it out. Unless it is there, it trains here.
+    """
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder of trained runs")
+    if not planned.trainings:
+        raise InputError(f"no arm of this sweep trains a network, so nothing in {folder} would be used")
+    if folder.is_relative_to(planned.runs[0].root / "runs"):
+        raise InputError(f"the sweep would replace the runs in {folder}: score them into another folder")
+    sourced, count = [], 0
+    for run in planned.runs:
+        experiment, source = planned.trainings.get(run.folder), folder / run.place
+        if experiment and (source / runs.CHECKPOINT).is_file():
+            if "trained_run" not in run.resolved:
+                raise InputError(f"{run.name} lacks the parameter trained_run")
+            runs.trained_elsewhere(source, experiment.training)
+            identity = run.identity | stamped({"the trained network": source / runs.CHECKPOINT})
+            run = replace(run, parameters=run.parameters | {"trained_run": str(source)}, identity=identity)
+            count += 1
+        elif experiment and not experiment.modify:
+            run = replace(run, awaits=f"{source / runs.CHECKPOINT} is missing")
+        sourced.append(run)
+    notes = [f"{count} of the networks were trained elsewhere, so their runs' seconds are for scoring alone."]
+    return replace(planned, runs=sourced, notes=planned.notes + notes if count else planned.notes)
 
 
 def _folder_names(arms: list[Arm]) -> dict[str, str]:

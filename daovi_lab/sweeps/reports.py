@@ -1,22 +1,26 @@
-"""A sweep's results as CSV, Markdown, LaTeX and pictures."""
+"""A sweep's results as a web page, CSV, Markdown, LaTeX and pictures."""
 
 import math
 import re
 from collections.abc import Collection, Mapping
+from html import escape
 from pathlib import Path
 from statistics import fmean
 
 from PIL import Image
 
-from .. import media
-from .._support.parameters import WHOLE
+from .._support.outputs import staged, write_texts
+from .._support.parameters import WHOLE, on_test
 from ..experiments.evaluation import to_csv
-from ..experiments.intervals import CONFIDENCE
+from ..experiments.intervals import CONFIDENCE, NOT_DISTINGUISHABLE
+from ..experiments.report import html_page
 from ..media import Frame
+from ..show import Table
+from ..show.pictures import address, png
 from ..training.clips import SWEEP
 from .results import Results, by_clip, title
 
-RUNS, PLOT = "results.csv", "differences.png"
+PAGE, RUNS, PLOT = "report.html", "results.csv", "differences.png"
 MAX_PLOTTED_ARMS, MAX_PLOTTED_TESTS = 60, 6
 METHOD = (
     "Each difference is taken on the same clip and with the same seed, and has a "
@@ -39,23 +43,22 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "ε": r"$\varepsilon$",
     "†": r"$^\dagger$",
 }
-_SAME = ", not distinguishable"
+_APART = "stand apart: they ran once, and are not at the others' budget."
 
 Cells = Mapping[str, Mapping[str, str]]
 
 
 def write(results: Results, folder: Path) -> None:
     """Write every report into a sweep's folder. Its marker comes first, so that a kill leaves a sweep."""
-    media.write_texts(folder, {SWEEP: results.model_dump_json() + "\n"})
+    write_texts(folder, {SWEEP: results.model_dump_json() + "\n"})
     texts = {RUNS: runs_csv(results), "clips.csv": clips_csv(results), "differences.csv": differences_csv(results)}
     picture = plot(results)
-    media.write_texts(
-        folder, texts | {"report.md": markdown(results, picture is not None), "report.tex": latex(results)}
-    )
+    texts |= {PAGE: page(results, picture), "report.md": markdown(results, picture is not None)}
+    write_texts(folder, texts | {"report.tex": latex(results)})
     if picture is None:
         (folder / PLOT).unlink(missing_ok=True)
         return
-    with media.staged(folder / PLOT) as draft:
+    with staged(folder / PLOT) as draft:
         Image.fromarray(picture).save(draft)
 
 
@@ -112,17 +115,43 @@ def _means(results: Results, test: str) -> Cells:
     return rows
 
 
-def markdown(results: Results, with_plot: bool) -> str:
-    parts = ["# Results of a sweep", METHOD]
+def _missing(results: Results) -> tuple[str, list[str]]:
+    """A warning of the runs that have not finished, and a line for each."""
+    lines = [f"{run.arm}, seed {run.seed}: {run.status} ({run.error})" for run in results.unfinished]
+    return f"{len(lines)} of {len(results.runs)} runs are missing below.", lines
+
+
+def page(results: Results, picture: Frame | None) -> str:
+    """One HTML page that needs no other file."""
+    parts = [f"<p>{escape(text)}</p>" for text in (METHOD, *results.notes)]
     if results.unfinished:
-        lines = (f"- {_md(run.arm)}, seed {run.seed}: {run.status} ({_md(run.error)})" for run in results.unfinished)
-        parts += [f"**{len(results.unfinished)} of {len(results.runs)} runs are missing below.**", "\n".join(lines)]
-    parts += [f"![Differences from the reference]({PLOT})"] * with_plot
+        warning, lines = _missing(results)
+        parts += [f"<p><b>{warning}</b></p><ul>", *(f"<li>{escape(line)}</li>" for line in lines), "</ul>"]
+    if picture is not None:
+        source = address(png(picture[..., ::-1]))
+        parts.append(f'<img src="{source}" alt="Differences from the reference" style="max-width: 100%">')
+    for test in results.tests:
+        parts += [f"<h2>{escape(test) or 'Figures of whole runs'}</h2>", Table(_means(results, test))._repr_html_()]
+        if differences := results.differences(test):
+            parts += [f"<p>Against {escape(results.reference)}:</p>", Table(differences)._repr_html_()]
+    if results.apart:
+        parts.append(f"<p>Some arms ({escape(', '.join(results.apart))}) {_APART}</p>")
+    return html_page("Results of a sweep", parts)
+
+
+def markdown(results: Results, with_plot: bool) -> str:
+    parts = ["# Results of a sweep", METHOD, *map(_md, results.notes)]
+    if results.unfinished:
+        warning, lines = _missing(results)
+        parts += [f"**{warning}**", "\n".join(f"- {_md(line)}" for line in lines)]
+    if with_plot:
+        parts.append(f"![Differences from the reference]({PLOT})")
     for test in results.tests:
         parts += [f"## {_md(test) or 'Figures of whole runs'}", _md_table(_means(results, test), results.apart)]
         if differences := results.differences(test):
             parts += [f"Against {_md(results.reference)}:", _md_table(differences, results.apart)]
-    parts += ["Arms in italics stand apart: they ran once, and are not at the others' budget."] * bool(results.apart)
+    if results.apart:
+        parts.append(f"Arms in italics {_APART}")
     return "\n\n".join(parts) + "\n"
 
 
@@ -140,11 +169,12 @@ def _md_table(rows: Cells, apart: Collection[str]) -> str:
 def latex(results: Results) -> str:
     tables = ["% For \\input. Needs \\usepackage{booktabs,graphicx}."]
     for test in results.tests:
-        where = f" on {test}" * bool(test)
+        where = on_test(test)
         tables.append(_tex_table(_means(results, test), results.apart, f"Means{where}."))
         if differences := results.differences(test):
+            words = f", {NOT_DISTINGUISHABLE}"
             short = {
-                arm: {name: cell.replace(_SAME, "†") for name, cell in own.items()} for arm, own in differences.items()
+                arm: {name: cell.replace(words, "†") for name, cell in own.items()} for arm, own in differences.items()
             }
             caption = f"Differences from {results.reference}{where}, paired, with {CONFIDENCE:.0%} confidence"
             caption += " intervals over clips and seeds. †: not distinguishable."
@@ -165,7 +195,8 @@ def _tex_table(rows: Cells, apart: Collection[str], caption: str) -> str:
     ]
     lines += [r"\toprule", " & ".join(["", *map(_tex, columns)]) + r" \\"]
     for index, (arm, cells) in enumerate(rows.items()):
-        lines += [r"\midrule"] * (index == 0 or arm == first_apart)
+        if index == 0 or arm == first_apart:
+            lines.append(r"\midrule")
         lines.append(" & ".join(map(_tex, [arm, *cells.values()])) + r" \\")
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}}", r"\end{table}"])
 
@@ -184,7 +215,7 @@ def plot(results: Results, metrics: list[str] | None = None) -> Frame | None:
 
     panels = [
         {
-            f"{title(metric)}{f' on {test}' * bool(test)}": {arm: spread(arm, metric, test) for arm in arms}
+            f"{title(metric)}{on_test(test)}": {arm: spread(arm, metric, test) for arm in arms}
             for metric in metrics or results.headline(test)
         }
         for test in tests

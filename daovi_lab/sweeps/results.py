@@ -4,15 +4,16 @@ import math
 import os
 from collections.abc import Mapping
 from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
-from .._support.errors import InputError, check_file, suggestion
-from .._support.parameters import WHOLE, Figures
+from .._support.errors import InputError, check_file, check_version, suggestion
+from .._support.parameters import WHOLE, Figures, on_test
 from .._support.shipped import RESULTS
 from ..experiments import METRICS
 from ..experiments.intervals import Difference, Interval
@@ -44,6 +45,7 @@ class Results(BaseModel):
     reference: str
     apart: list[str]
     runs: list[Row]
+    notes: list[str] = Field(default_factory=list)
 
     @classmethod
     def of(cls, plan: Plan, outcomes: Mapping[Path, Outcome]) -> Self:
@@ -51,20 +53,33 @@ class Results(BaseModel):
         for run in sorted(plan.runs, key=lambda run: order[run.arm]):
             own = {name: run.resolved[name] for name in plan.typed if name in run.resolved}
             rows.append(Row.model_construct(arm=run.arm, seed=run.seed, parameters=own, **vars(outcomes[run.folder])))
-        return cls(reference=plan.reference, apart=[arm.name for arm in plan.arms if arm.apart], runs=rows)
+        apart = [arm.name for arm in plan.arms if arm.apart]
+        return cls(reference=plan.reference, apart=apart, runs=rows, notes=plan.notes)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
         """The results in a sweep's folder."""
         check_file(path := Path(folder).expanduser() / SWEEP, "a sweep's results", MAX_BYTES)
         try:
-            if (version := _Versioned.model_validate_json(text := path.read_bytes()).version) > FORMAT_VERSION:
-                raise InputError(f"{folder} has format version {version}, from a newer daovi-lab: upgrade to open it")
-            return cls.model_validate_json(text)
+            text = path.read_bytes()
+            check_version(folder, _Versioned.model_validate_json(text).version, FORMAT_VERSION)
+            results = cls.model_validate_json(text)
         except ValidationError:
             raise InputError(
                 f"{path} is damaged, or not a sweep's. The sweep writes it anew if it is deleted"
             ) from None
+        if results.version == 1:
+            results._rename_daovi()
+        return results
+
+    def _rename_daovi(self) -> None:
+        """In version 1, the method `daovi` without a checkpoint was today's `blend`. The arms keep their names."""
+        self.version = FORMAT_VERSION
+        for run in self.runs:
+            if run.parameters.get("method") == "daovi" and not run.parameters.get("checkpoint"):
+                run.parameters["method"] = "blend"
+                note = f"The arm {run.arm!r} ran the method blend, which was then called daovi."
+                self.notes = list(dict.fromkeys([*self.notes, note]))
 
     @classmethod
     def shipped(cls, name: str) -> Self:
@@ -82,7 +97,8 @@ class Results(BaseModel):
         """Each arm's finished runs."""
         arms: dict[str, list[Row]] = {run.arm: [] for run in self.runs}
         for run in self.runs:
-            arms[run.arm] += [run] * (run.status == DONE)
+            if run.status == DONE:
+                arms[run.arm].append(run)
         return arms
 
     @cached_property
@@ -166,16 +182,17 @@ class Results(BaseModel):
         lines = []
         for test in [test for test in self.tests if test != WHOLE] or self.tests:
             metric, width = self.headline(test)[0], max(map(len, self.arms))
-            lines.append(f"{title(metric)}{f' on {test}' * bool(test)}, and against {self.reference}:")
+            lines.append(f"{title(metric)}{on_test(test)}, and against {self.reference}:")
             for arm, cells in self.means(test).items():
                 compared = "" if arm == self.reference else self.compared(arm, metric, test)
                 lines.append(f"  {arm:{width}}  {cells[title(metric)]:>8}  {compared}".rstrip())
-        return "\n".join([*lines, f"{len(self.runs) - len(self.unfinished)} of {len(self.runs)} runs are done."])
+        done = f"{len(self.runs) - len(self.unfinished)} of {len(self.runs)} runs are done."
+        return "\n".join([*lines, *self.notes, done])
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str | None:
-        return "<br>".join(self.table(test)._repr_html_() for test in self.tests) or None
+        return "<br>".join([*(self.table(test)._repr_html_() for test in self.tests), *map(escape, self.notes)]) or None
 
 
 class _Versioned(BaseModel):

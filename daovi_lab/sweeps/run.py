@@ -20,13 +20,13 @@ from uuid import uuid4
 import torch
 from filelock import FileLock, Timeout
 
-from .. import media
 from .._support import revision
 from .._support.errors import InputError
+from .._support.outputs import write_texts
 from .._support.parameters import Figures, recorded_in
 from ..training.clips import SWEEP
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # in version 1, the method that is now `blend` was called `daovi`
 DONE, FAILED, TIMED_OUT, PENDING = "done", "failed", "timed out", "pending"
 SETTINGS, VERSIONS, METRICS, LOG = "settings.json", "versions.json", "metrics.json", "papermill.log"
 LOCKS = ".locks"
@@ -56,20 +56,28 @@ class Run:
     resolved: dict[str, Any]  # every setting, with the defaults filled in and groups as `group.name`
     identity: dict[str, str]  # a hash of each thing that the result depends on
     timeout: float | None  # minutes
+    awaits: str = ""  # why it cannot be done yet, if it cannot
 
     @property
     def root(self) -> Path:
         return self.folder.parents[2]
 
+    @property
+    def place(self) -> str:
+        """ARM/seed-N."""
+        return f"{self.folder.parent.name}/{self.folder.name}"
+
     def stored(self) -> Outcome:
         """The outcome that the folder holds, if it is of this very run."""
         try:
-            settings = json.loads((self.folder / SETTINGS).read_bytes())
-            if changed := [part for part, value in self.identity.items() if settings["identity"].get(part) != value]:
-                return Outcome(PENDING, error=f"{'the package' if 'the package' in changed else changed[0]} changed")
-            return Outcome(**json.loads((self.folder / METRICS).read_bytes()))
+            stored = json.loads((self.folder / SETTINGS).read_bytes())["identity"]
+            changed = [part for part, value in self.identity.items() if stored.get(part) != value]
+            if not changed:
+                return Outcome(**json.loads((self.folder / METRICS).read_bytes()))
+            reason = f"{'the package' if 'the package' in changed else changed[0]} changed"
         except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
-            return Outcome(PENDING, error="unfinished" if self.folder.exists() else "new")
+            reason = "unfinished" if self.folder.exists() else "new"
+        return Outcome(PENDING, error=self.awaits or reason)
 
 
 def execute(run: Run, cores: int | None = None, stop: Event | None = None) -> Outcome:
@@ -86,7 +94,7 @@ def execute(run: Run, cores: int | None = None, stop: Event | None = None) -> Ou
         environment = {"JUPYTER_PREFER_ENV_PATH": "1"} | ({"OMP_NUM_THREADS": str(cores)} if cores else {}) | gpu
         outcome = _papermill(run, environment, stop or Event())
         if outcome.status != PENDING:
-            media.write_texts(run.folder, {METRICS: _json(vars(outcome))})
+            write_texts(run.folder, {METRICS: _json(vars(outcome))})
         return outcome
 
 
@@ -107,7 +115,7 @@ def _begin(run: Run) -> None:
         SETTINGS: _json(settings | {"resolved": run.resolved, "identity": run.identity}),
         VERSIONS: _json(versions),
     }
-    media.write_texts(run.folder, texts | {_file_name(run): run.notebook})
+    write_texts(run.folder, texts | {_file_name(run): run.notebook})
 
 
 def _papermill(run: Run, environment: Mapping[str, str], stop: Event) -> Outcome:

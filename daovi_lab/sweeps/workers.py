@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from threading import Event
 
 import psutil
-import torch
 
 from .._support.errors import InputError, missing_extra
+from .._support.threads import available_cores
 from .run import FAILED, Outcome, Run, execute, gpus
 
 BYTES_A_WORKER = 2e9
@@ -22,14 +22,14 @@ def default_count(runs: Sequence[Run]) -> int:
     if (found := gpus()) and any(run.parameters.get("device") != "cpu" for run in runs):
         return len(found)
     threads = max((value for run in runs if isinstance(value := run.parameters.get("threads"), int)), default=1)
-    return max(
-        1, min(torch.get_num_threads() // max(threads, 1), int(psutil.virtual_memory().available / BYTES_A_WORKER))
-    )
+    by_cores = available_cores() // max(threads, 1)
+    by_memory = int(psutil.virtual_memory().available / BYTES_A_WORKER)
+    return max(min(by_cores, by_memory), 1)
 
 
 @contextmanager
 def local(count: int) -> Iterator[Workers]:
-    stop, cores = Event(), max(torch.get_num_threads() // count, 1)
+    stop, cores = Event(), max(available_cores() // count, 1)
 
     def work(runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
         futures = {pool.submit(_attempt, run, cores, stop): run for run in runs}

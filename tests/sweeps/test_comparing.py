@@ -105,6 +105,6 @@ def test_names_stay_text_in_every_report(tmp_path):
 
 
 def test_a_folder_of_a_later_release_is_refused(tmp_path):
-    (tmp_path / "sweep.json").write_text('{"version": 2}')
+    (tmp_path / "sweep.json").write_text('{"version": 3}')
     with pytest.raises(InputError, match="newer"):
         Results.load(tmp_path)

@@ -9,7 +9,7 @@ from sweeping import write_notebook, write_sweep
 
 from daovi_lab import InputError, sweeps
 from daovi_lab._support.shipped import NOTEBOOKS, SWEEPS
-from daovi_lab.experiments import Experiment
+from daovi_lab.experiments import Experiment, StereoExperiment
 from daovi_lab.experiments.cases import find_cases
 from daovi_lab.experiments.methods import stamped
 from daovi_lab.sweeps.notebook import Notebook
@@ -78,10 +78,18 @@ def test_a_grid_crosses_the_arms_and_leaves_those_apart_alone(planned):
         ("seeds: 0", "a count"),
         ("seeds: 2000\ngrid: {lr: [1, 2]}", "the limit is 2000"),
         ("steps:", "no value"),
-        ("version: 2\nnovelty: 1", "newer daovi-lab"),
+        ("version: 3\nnovelty: 1", "newer daovi-lab"),
         ("method: propogate", "did you mean 'propagate'"),
         ("arms: {a: {method: daovi, odafp: off}}", "odafp has no effect beside method"),
         ("network: sttn\ngfcip: on", "no gfcip to turn on"),
+        ("arms: {a: {method: telea, epsilon: 2}}", "epsilon has no effect beside method"),
+        ("odafp: off\narms: {a: {method: telea}, b: {method: gfcip}}", "no arm uses odafp"),
+        ("trained_run: somewhere", "--trained"),
+        ("notebook: stereo_experiment.ipynb\npreset: tiny", "matches no pictures"),
+        ("notebook: stereo_experiment.ipynb\nmodel: {chanels: 8}", "did you mean 'model.channels'"),
+        ("notebook: stereo_experiment.ipynb\narms: {a: {method: sweep, steps: 9}}", "steps has no effect"),
+        ("notebook: stereo_experiment.ipynb\nmethod: swep", "did you mean 'sweep'"),
+        ("notebook: stereo_experiment.ipynb\ntest_data: nowhere", "nowhere does not exist"),
         ("network: flow-completion", "fills no frames"),
         ("data: nowhere", "nowhere does not exist"),
         ("test_data: [generated, nowhere]", "nowhere does not exist"),
@@ -160,8 +168,40 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
         sweeps.sweep(write_sweep(tmp_path, ""), tmp_path)
 
 
-def test_the_notebook_has_the_experiments_parameters_and_defaults():
+def test_the_notebooks_have_their_experiments_parameters_and_defaults():
     assert Notebook(NOTEBOOKS / "experiment.ipynb", NOTEBOOKS).defaults == Experiment().model_dump()
+    stereo = Notebook(NOTEBOOKS / "stereo_experiment.ipynb", NOTEBOOKS)
+    assert stereo.defaults == StereoExperiment().model_dump(exclude={"modify"})
+
+
+def test_shared_settings_go_to_the_arms_that_have_them_and_an_arms_own_rate_holds(planned):
+    text = """
+seeds: 1
+lr: 1e-3
+geodesic: off
+epsilon: 2
+arms: {DAOVI: {}, STTN: {network: sttn, lr: 3e-3}}
+apart: {Telea: {method: telea}, GFCIP: {method: gfcip}, propagate: {method: propagate}}
+"""
+    daovi, sttn, telea, gfcip, propagate = (Experiment.of(run.parameters) for run in planned(text).runs)
+    assert (daovi.training.learning_rate, sttn.training.learning_rate) == (1e-3, 3e-3)
+    assert (daovi.training.model.geodesic, daovi.training.model.epsilon) == (False, 2)
+    fills = [each.fill_settings() for each in (telea, gfcip, propagate)]
+    assert [(own.fill, own.consistency) for own in fills] == [
+        ("smooth", "geodesic"),
+        ("smooth", "euclidean"),
+        ("smooth", "geodesic"),
+    ]
+
+
+def test_a_stereo_sweep_takes_every_spelling_and_adds_an_arms_model_to_the_shared_one(planned):
+    arms = ["model: {grid_embedding: off}, examples: 9", "model.grid_embedding: no, settings: {data.examples: 9}"]
+    text = "notebook: stereo_experiment.ipynb\nseeds: 1\nwidth: 0\nmodel: {channels: 8}\narms:\n"
+    first, second = planned(text + "".join(f"  {n}: {{{own}}}\n" for n, own in enumerate(arms))).runs
+    assert first.identity == second.identity
+    settings = StereoExperiment.of(second.parameters).training
+    assert (settings.model.channels, settings.model.grid_embedding) == (8, False)
+    assert (settings.data.examples, settings.data.width, settings.steps) == (9, 640, 500)
 
 
 @pytest.mark.parametrize("name", sorted({path.stem for path in SWEEPS.glob("*.yaml")} - {"smoke", "rigs", "pairs"}))

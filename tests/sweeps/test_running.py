@@ -1,6 +1,7 @@
 """Sweeps at work: failures, kills, repeats, Dask, and the real experiment."""
 
 import csv
+import json
 import shutil
 import signal
 import subprocess
@@ -11,8 +12,9 @@ import pytest
 import torch
 from sweeping import is_gone, read_json, started, wait_for, write_sweep
 
+import daovi_lab as dl
 from daovi_lab import InputError, nets, sweeps
-from daovi_lab._support import notebooks as kernels
+from daovi_lab._support import notebooks
 from daovi_lab._support.parameters import recorded_in
 from daovi_lab._support.shipped import NOTEBOOKS
 from daovi_lab.experiments import Experiment, runs
@@ -62,12 +64,14 @@ def test_a_killed_sweep_loses_only_the_run_in_progress(tmp_path, how):
     with subprocess.Popen([*COMMAND, file, "-o", out, "--workers", "1"], stderr=subprocess.PIPE, text=True) as process:
         try:
             wait_for(lambda: len(started(tmp_path)) == 2)
-            with pytest.raises(InputError, match="another sweep"):
+            with pytest.raises(InputError, match="another job"):
                 sweeps.sweep(file, out)
         finally:
             process.send_signal(how)
-        assert "Traceback" not in process.stderr.read()
+        said = process.stderr.read()
+    assert "Traceback" not in said and ("1 of 2 runs done" in said) == (how == signal.SIGINT)
     wait_for(lambda: is_gone(started(tmp_path)[1][1]))
+    assert (tmp_path / "saved").exists()  # the notebook was interrupted, and had the time to save
     assert process.returncode and [row["status"] for row in rows_of(out)] == ["done", "pending"]
     (tmp_path / "go on").touch()
     assert not sweeps.sweep(file, out).unfinished
@@ -124,31 +128,40 @@ def test_the_smoke_sweep_shares_its_data_and_plain_papermill_repeats_its_figures
     assert nets.load_inpainter(tmp_path / "out" / "runs" / "without-odafp" / "seed-1").odafp is None
 
     given = {"seed": 1, "odafp": "off", "steps": 8, "test_clips": 3, "settings": TINY}
-    alone = kernels.execute(
+    alone = notebooks.execute(
         shutil.copy(NOTEBOOKS / "experiment.ipynb", tmp_path / "e.ipynb"), None, given, cwd=tmp_path
     )
     assert recorded_in(alone) == second
 
 
-def test_a_module_of_ones_own_is_trained_scored_and_never_dropped(tmp_path):
-    (tmp_path / "mine.py").write_text(
-        "import torch\n"
-        "def add(network):\n"
-        "    network.decoder.at_full.insert(0, torch.nn.BatchNorm2d(network.design.decoder_width))\n"
-        "def lost(network):\n"
-        "    return torch.nn.Identity()\n"
-    )
-    given = {"steps": 2, "test_clips": 1, "settings": TINY, "cache": str(tmp_path / "cache")}
-    experiment = Experiment.checked(modify=f"{tmp_path}/mine.py:add", **given)
-    trained = runs.train(experiment)
-    assert runs.score(experiment, trained)["generated"].mean(runs.METHOD, "psnr").mean > 10
-    network = nets.load_inpainter(trained.checkpoint, runs._modify(experiment))
-    assert network.decoder.at_full[0].num_batches_tracked == 2
-    with pytest.raises(InputError, match=r"modified by mine\.py:add"):
-        nets.load_inpainter(trained.checkpoint)
-    for name, message in (("lost", "return nothing"), ("ad", "did you mean 'add'")):
+def test_runs_trained_elsewhere_are_checked_and_scored_and_never_trained_again(tmp_path):
+    file, cluster = tmp_path / "mine.yaml", tmp_path / "cluster"
+    file.write_text(json.dumps(TINY | {"steps": 2, "test_clips": 2, "seeds": 2, "arms": {"My arm": {"lr": 2e-3}}}))
+    settings = sweeps.export_training(file, cluster)
+    assert [(name, own.seed, own.learning_rate) for name, own in settings.items()] == [
+        ("my-arm/seed-0", 0, 2e-3),
+        ("my-arm/seed-1", 1, 2e-3),
+    ]
+    first, second = (cluster / name for name in settings)
+    dl.train(first, file=f"{first}.yaml")
+    results = sweeps.sweep(file, tmp_path / "out", trained=cluster)
+    assert [run.status for run in results.runs] == ["done", "pending"] and "is missing" in results.runs[1].error
+    assert not (tmp_path / "out" / "cache" / "networks").exists()
+    here = Experiment.checked(steps=2, test_clips=2, lr=2e-3, settings=TINY, cache=str(tmp_path / "out" / "cache"))
+    assert runs.score(here, runs.train(here))["generated"].figures(runs.METHOD) == results.runs[0].figures["generated"]
+    assert "seed 0: done" in sweeps.rehearse(file, tmp_path / "out")
+
+    def refused(message, **changes):
         with pytest.raises(InputError, match=message):
-            runs.check(Experiment.checked(modify=f"{tmp_path}/mine.py:{name}", **given))
+            sweeps.rehearse(file, tmp_path / "out", changes, trained=cluster)
+
+    shutil.copytree(first, second)
+    refused("with seed 0, not 1")
+    (first / "run.json").unlink()
+    refused("with steps 2, not 3", steps=3)
+    refused(r"with model\.odafp True, not False", odafp=False)
+    (first / "log.jsonl").write_text("".join((first / "log.jsonl").read_text().splitlines(keepends=True)[:2]))
+    refused("not finished")
 
 
 def test_a_long_temporary_folder_stops_no_run(tmp_path, monkeypatch):
