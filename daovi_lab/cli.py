@@ -49,6 +49,11 @@ def _setting(metavar: str, text: str) -> Any:
     return Option(metavar=metavar, help=text, show_default=False)
 
 
+def _switch(name: str, text: str) -> Any:
+    """A pair of flags, `--name` and `--no-name`, for a choice that is otherwise found from the input."""
+    return Option(f"--{name}/--no-{name}", help=text, show_default=False)
+
+
 def _given(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
     """Those of a command's arguments that the user set, but for some `others`."""
     return {name: value for name, value in arguments.items() if value is not None and name not in others}
@@ -65,6 +70,9 @@ def inpaint(
     mask: Annotated[
         Path | None, _setting("PATH", "A recipe (.json), or an image, folder or video in which white is the hole.")
     ] = None,
+    invert: Annotated[
+        bool | None, _switch("invert", "Black or transparent is the hole. Default: refuse a mask that looks inverted.")
+    ] = None,
     nadir: Annotated[float | None, _setting("DEGREES", "Remove a cap of this radius under the camera.")] = None,
     grow: Annotated[float | None, _setting("DEGREES", "Widen the mask. Default: 1°, or 2.5 pixels if more.")] = None,
     bridge: Annotated[int | None, _setting("FRAMES", "Close dropouts of the mask up to this long.")] = None,
@@ -76,12 +84,7 @@ def inpaint(
     ] = None,
     end: Annotated[str | None, Option("--to", metavar="TIME", help="And up to here.")] = None,
     batch: Annotated[
-        bool | None,
-        Option(
-            "--batch/--no-batch",
-            help="Fill a folder's files each alone, or as one clip. Default: found.",
-            show_default=False,
-        ),
+        bool | None, _switch("batch", "Fill each file of a folder alone, or as frames of one clip. Default: found.")
     ] = None,
     projection: Annotated[str | None, _setting("NAME", "mono, top-bottom or side-by-side. Default: found.")] = None,
     codec: Annotated[
@@ -89,7 +92,7 @@ def inpaint(
     ] = None,
     lossless: Annotated[bool, Option("--lossless", help="Keep every pixel outside the hole exactly.")] = False,
     method: Annotated[
-        str | None, _setting("NAME", "daovi (default), propagate, gfcip, telea; propainter, sttn or fuseformer.")
+        str | None, _setting("NAME", "blend (default), daovi, propagate, gfcip, telea; propainter, sttn or fuseformer.")
     ] = None,
     checkpoint: Annotated[Path | None, _setting("FILE", "A network from `train`. Default: the shipped one.")] = None,
     flow: Annotated[str | None, _setting("NAME", "dis (default), raft-mini, raft, raft-small, or a file.")] = None,
@@ -97,6 +100,9 @@ def inpaint(
     adapt: Annotated[float | None, _setting("SECONDS", "First fine-tune the network on the clip itself.")] = None,
     epsilon: Annotated[float | None, _setting("DEGREES", "The geodesic test's threshold. Default: 0.4°.")] = None,
     consistency: Annotated[str | None, _setting("NAME", "The test in gfcip: geodesic (default) or euclidean.")] = None,
+    quality: Annotated[
+        str | None, _setting("NAME", "full, fast or draft. Default: full up to 2,048 pixels wide, and fast above.")
+    ] = None,
     working_width: Annotated[
         int | None, _setting("PIXELS", "To find motion at. 512 is slower on 4K, and truer.")
     ] = None,
@@ -199,7 +205,7 @@ def rig(
 def train(
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="The run's folder. Repeat to resume.")],
     preset: Annotated[
-        str | None, _setting("NAME", "small (default), tiny, paper, paper-mini, or see the docs.")
+        str | None, _setting("NAME", "small (default), tiny, daovi, paper, paper-mini, or see the docs.")
     ] = None,
     data: Annotated[
         Path | None, _setting("FOLDER", "ODV360 or any folder of clips. Default: generated scenes.")
@@ -214,12 +220,11 @@ def train(
 ) -> None:
     """Train DAOVI, a baseline, a network that completes flow or depth, or one for stereo."""
     from . import training
+    from .experiments.train import make_task
 
     given = {"data.clips": data, "steps": steps, "minutes": minutes, "device": device}
     fields = _given(given) | training.parse_changes(changes or [])
-    chosen = training.choose(preset, settings, **fields)
-    from .experiments.train import make_task
-
+    chosen = training.settings_for(output, preset, settings, fields)
     trained = training.train_with(output, chosen, make_task, progress=sys.stderr.isatty())
     if trained.log:
         print(f"Wrote {trained}.")
@@ -228,7 +233,7 @@ def train(
 @app.command()
 def evaluate(
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Gets clips.csv and report.html.")],
-    method: Annotated[list[str] | None, _setting("NAME", "One of ours. Default: propagate and daovi.")] = None,
+    method: Annotated[list[str] | None, _setting("NAME", "One of ours. Default: propagate and blend.")] = None,
     checkpoint: Annotated[list[Path] | None, _setting("FILE", "A network from `train`.")] = None,
     outputs: Annotated[list[Path] | None, _setting("FOLDER", "What another tool made of an exported test set.")] = None,
     data: Annotated[
@@ -248,18 +253,14 @@ def evaluate(
     from . import experiments
 
     options = _given({"data": data, "clips": clips, "frames": frames, "width": width, "seed": seed})
-    options["progress"] = sys.stderr.isatty()
+    options |= {"overwrite": overwrite, "progress": sys.stderr.isatty()}
     if export:
         if method or checkpoint or outputs or i3d or dino:
             raise InputError("--export scores nothing: export first, and then give that folder as --data")
         print(f"Wrote {experiments.export_test_set(output, **options)} clips to {output}.")
         return
-    ours = {"device": device or "cpu"}
-    named = method or ([] if checkpoint or outputs else list(experiments.DEFAULT_METHODS))
-    methods: dict[str, Any] = {name: ours | {"method": name} for name in named}
-    for path, entrant in [*((p, ours | {"checkpoint": p}) for p in checkpoint or []), *((p, p) for p in outputs or [])]:
-        methods[f"./{path}" if str(path) in methods else str(path)] = entrant
-    print(experiments.evaluate(methods, output, i3d=i3d, dino=dino, overwrite=overwrite, **options))
+    methods = experiments.named_methods(method or [], checkpoint or [], outputs or [])
+    print(experiments.evaluate(methods, output, i3d=i3d, dino=dino, device=device or "cpu", **options))
     print(f"Wrote {output / 'report.html'}.")
 
 
@@ -277,9 +278,9 @@ def sweep(
 ) -> None:
     """Run a notebook for every arm and seed, and compare the arms."""
     from . import sweeps
-    from ._support import values as typed
+    from ._support import values
 
-    given = typed.parse_changes(changes or []) | ({} if timeout is None else {"timeout": timeout})
+    given = values.parse_changes(changes or []) | ({} if timeout is None else {"timeout": timeout})
     if dry_run:
         print(sweeps.rehearse(file, output, given))
         return

@@ -68,7 +68,9 @@ def open_sphere(clip: Data, mask: Mask, settings: Settings) -> Footage:
         with suppress(InputError):  # the job itself reports these
             if given is not None:
                 whole = replace(footage, size=size, layout="mono")
-                hole = next(masks.holes_of(whole, given, None, None if recipe else 0).read(frame)).copy()
+                hole = next(
+                    masks.holes_of(whole, given, None, None if recipe else 0, invert=settings.invert).read(frame)
+                ).copy()
         drawn = hole.copy()
         for eye in (eye for layout in get_args(Layout) for eye in replace(footage, size=size, layout=layout).eyes):
             eye.cut(hole)[:] |= masks.fit(drawn, eye.size)
