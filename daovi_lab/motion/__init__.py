@@ -12,21 +12,15 @@ from .fields import (
     flow_to,
     from_pixels,
     geodesic_error,
+    pixel_error,
     round_trip,
     then_turn,
     to_pixels,
     warp,
 )
-from .guesses import DEGREES, complete_depth, depth_candidates, flow_candidates, log_scale, refine_motion
+from .learned_completion import DEGREES, complete_depth, depth_candidates, flow_candidates, log_scale, refine_motion
 from .lucas_kanade import LEVEL, brightness
 from .pair_flow import PairFlow, cross_correlation, measure
-
-# Earlier names, until their last users have changed.
-evidence = lucas_kanade
-Measured = PairFlow
-Survey = CoarseFlow
-flow_guesses = flow_candidates
-depth_guesses = depth_candidates
 
 __all__ = [
     "DEGREES",
@@ -37,27 +31,22 @@ __all__ = [
     "DepthSource",
     "EgoMotion",
     "FlowEstimator",
-    "Measured",
     "Motion",
     "PairFlow",
-    "Survey",
     "brightness",
     "complete",
     "complete_depth",
     "cross_correlation",
     "depth_candidates",
     "depth_from_motion",
-    "depth_guesses",
     "destinations",
     "dis",
     "estimate_motion",
     "euclidean_consistent",
-    "evidence",
     "find_depth",
     "find_estimator",
     "fit_ego_motion",
     "flow_candidates",
-    "flow_guesses",
     "flow_to",
     "from_pixels",
     "geodesic_error",
@@ -65,6 +54,7 @@ __all__ = [
     "lucas_kanade",
     "measure",
     "measure_depth",
+    "pixel_error",
     "refine_motion",
     "round_trip",
     "then_turn",

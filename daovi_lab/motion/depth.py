@@ -65,10 +65,6 @@ class CoarseFlow:
         flows = [sphere.resize(flow, size) for flow in map(then_turn, motion.forward, rotation.mT)]
         return cls(rotation, equations, hidden, torch.stack(flows), sphere.resize(motion.forward, size))
 
-    @property
-    def found(self) -> Tensor:  # an earlier name, until its last users have changed
-        return self.equations
-
     @cached_property
     def ego_motion(self) -> EgoMotion:
         return fit_ego_motion(self.flow, trace(self.equations))

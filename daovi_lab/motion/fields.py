@@ -94,8 +94,24 @@ def euclidean_consistent(forward: Tensor, backward: Tensor) -> Tensor:
 
     f is forward(p) and b is backward(p + f), both in pixels.
     """
-    f = to_pixels(forward)
-    b = sphere.sample(to_pixels(backward), destinations(forward), pixel_flow=True)
+    f, b = _steps_in_pixels(forward, backward)
     error_squared = (f + b).square().sum(-3)
     lengths_squared = (f.square() + b.square()).sum(-3)
     return error_squared < 0.01 * lengths_squared + 0.5
+
+
+def pixel_error(forward: Tensor, backward: Tensor) -> Tensor:
+    """The forward-backward error measured in ERP pixels, (..., H, W), and scaled to degrees at the equator.
+
+        |f + b| · 360 / W
+
+    At the equator of a 2:1 panorama it equals `geodesic_error`. Elsewhere it overstates a horizontal error
+    by 1 / cos(latitude), which is the distortion that the paper removes.
+    """
+    f, b = _steps_in_pixels(forward, backward)
+    return sphere.length((f + b).movedim(-3, -1)) * (360 / forward.shape[-1])
+
+
+def _steps_in_pixels(forward: Tensor, backward: Tensor) -> tuple[Tensor, Tensor]:
+    """f = forward(p) and b = backward(p + f), both in pixels (..., 2, H, W)."""
+    return to_pixels(forward), sphere.sample(to_pixels(backward), destinations(forward), pixel_flow=True)

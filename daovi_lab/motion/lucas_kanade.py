@@ -93,7 +93,3 @@ def _entries(matrix: Tensor, which: tuple[int, ...]) -> Tensor:
 @sphere.constant
 def _indices(which: tuple[int, ...], device: torch.device) -> Tensor:
     return torch.tensor(which, device=device)
-
-
-# Earlier names, until their last users have changed.
-times = matvec

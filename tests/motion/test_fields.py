@@ -39,6 +39,14 @@ def test_the_two_tests_judge_one_column_of_error_differently():
     assert not motion.euclidean_consistent(there, back).any()
 
 
+def test_the_error_in_pixels_overstates_only_horizontal_errors_away_from_the_equator():
+    still, turned = torch.zeros(3, *SIZE), rotation_flow(SIZE, yaw=1)
+    torch.testing.assert_close(motion.pixel_error(turned, still), torch.ones(SIZE), atol=1e-3, rtol=0)
+    ahead = motion.pixel_error(rotation_flow(SIZE, pitch=1), still)[10:-10, SIZE[1] // 2]
+    torch.testing.assert_close(ahead, torch.ones_like(ahead), atol=0.01, rtol=0)
+    assert motion.pixel_error(turned, rotation_flow(SIZE, yaw=-1)).max() < 1e-3
+
+
 @pytest.mark.parametrize(
     ("there", "back", "passes"), [(0.7, 0, True), (0.72, 0, False), (10, -8.6, True), (10, -8.4, False)]
 )

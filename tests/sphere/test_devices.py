@@ -23,6 +23,7 @@ STEPS = {
     "to_pixels": motion.to_pixels,
     "geodesic_error": lambda x: motion.geodesic_error(x, x),
     "euclidean_consistent": lambda x: motion.euclidean_consistent(x, x),
+    "pixel_error": lambda x: motion.pixel_error(x, x),
     "solve": lambda x: lucas_kanade.solve(lucas_kanade.with_prior(x.repeat(1, 3, 1, 1), 9.0)),
 }
 
