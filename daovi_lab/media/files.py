@@ -11,13 +11,14 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags
 
 from .._support.errors import InputError
 from .._support.outputs import UNFINISHED, resolved, visible_entries
 from .footage import NARROWEST, Footage, to_eight_bits
-from .images import IMAGE_SUFFIXES, PICTURE_SUFFIXES, image_files, open_images, opened, read_image
+from .images import image_files, open_images
+from .photo_tags import is_photo
 from .pictures import Frame
+from .stills import IMAGE_SUFFIXES, PICTURE_SUFFIXES, read_image
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm")  # that can be written
 READ_SUFFIXES = (*VIDEO_SUFFIXES, ".avi", ".mts", ".m2ts", ".ts", ".mpg", ".wmv", ".mxf")  # in a batch
@@ -128,12 +129,6 @@ def _look_alike(first: Frame, second: Frame) -> bool:
 def _series(file: Path) -> str:
     """A name without its numbers, such as `frame_#` for `frame_012.png` and for `frame_0.25.png`."""
     return re.sub(r"\d[\d.]*", "#", file.stem.lower())
-
-
-def is_photo(path: Path) -> bool:
-    with opened(path) as image:
-        tags = {ExifTags.Base.Make, ExifTags.Base.Model, ExifTags.IFD.GPSInfo}
-        return bool(tags & set(image.getexif())) or "GPano" in str(image.info.get("xmp"))
 
 
 def clips_in(folder: Path) -> list[Path]:

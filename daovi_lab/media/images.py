@@ -18,9 +18,7 @@ from .photo_tags import read_tags
 from .pictures import Frame, Picture, Pixels
 from .sphere_tags import photo_layout
 from .stills import IMAGE_SUFFIXES as IMAGE_SUFFIXES
-from .stills import PICTURE_SUFFIXES as PICTURE_SUFFIXES
-from .stills import READABLE_SUFFIXES as READABLE_SUFFIXES
-from .stills import Header, read_durations, read_frames, read_header
+from .stills import PICTURE_SUFFIXES, READABLE_SUFFIXES, Header, read_durations, read_frames, read_header
 from .stills import opened as opened
 from .stills import read_image as read_image
 from .stills import read_values as read_values

@@ -3,8 +3,9 @@
 from itertools import pairwise
 from pathlib import Path
 
+from .._support.errors import InputError
 from . import mp4
-from .files import clips_in, open_any
+from .files import folder_contents, open_any
 from .footage import Footage
 from .photo_tags import read_tags
 from .projection import guess
@@ -17,17 +18,38 @@ _CURVES = {16: "HDR (PQ)", 18: "HDR (HLG)"}
 
 def describe(path: Path) -> str:
     """The projection, size, length, coding, other tracks and tags of a video, a photo or a folder."""
-    if clips := clips_in(path):
-        return "\n\n".join(map(describe, clips))
+    contents = folder_contents(path) if path.is_dir() else None
+    if not contents or not (files := contents.videos + contents.pictures):
+        return _described(path)
+    if contents.is_clip():
+        blocks, skipped = [_described(path)], contents.videos + contents.others
+    else:
+        blocks, skipped = [_described_or_refused(file) for file in files], contents.others
+    if skipped:
+        blocks.append(_printable(f"Skipped: {', '.join(file.name for file in skipped)}"))
+    return "\n\n".join(blocks)
+
+
+def _described_or_refused(path: Path) -> str:
+    try:
+        return _described(path)
+    except InputError as error:  # one bad file does not hide the rest
+        return str(error)
+
+
+def _printable(text: str) -> str:
+    """Tags and names are someone else's text, and may hold a terminal's control codes."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _described(path: Path) -> str:
     footage = open_any(path)
     lines = [("projection", _projection(footage)), ("size", f"{footage.size[1]}×{footage.size[0]}")]
     if footage.kind in ("folder", "animation"):
         lines.append(("length", f"{footage.count} frames"))
     lines += _video(footage, path) if footage.track else _images(footage)
     lines += [("note", note) for note in footage.notes]
-    # Tags are someone else's text, and may hold a terminal's control codes.
-    shown = ((name, "".join(c if c.isprintable() else " " for c in text)[:200]) for name, text in lines)
-    return "\n".join([str(path), *(f"  {name:11}{text}" for name, text in shown)])
+    return "\n".join([str(path), *(f"  {name:11}{_printable(text)[:200]}" for name, text in lines)])
 
 
 def _projection(footage: Footage) -> str:

@@ -66,6 +66,15 @@ def test_what_is_no_frame_is_left_out_and_named(tmp_path):
     assert len(image_files(folder)) == 6
 
 
+def test_a_batch_is_described_file_by_file(tmp_path):
+    save_tagged(tmp_path / "hall.jpg")
+    for name in ("broken.jpg", "notes.txt"):
+        (tmp_path / name).write_text("not a picture")
+    described = media.describe(tmp_path)
+    assert "EXIF, GPS, ICC profile, GPano" in described and "broken.jpg is not an image" in described
+    assert described.endswith("Skipped: notes.txt")
+
+
 def test_frames_and_masks_in_one_folder_are_refused(tmp_path):
     folder = save_frames(pan(3), tmp_path / "in")
     Image.fromarray(FRAME).save(folder / "0001_mask.png")
