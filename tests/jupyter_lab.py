@@ -1,5 +1,6 @@
 """A real JupyterLab on loopback, and Chromium to drive it. The tests and the benchmark share this."""
 
+import io
 import json
 import os
 import secrets
@@ -13,6 +14,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import nbformat
+import numpy as np
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
@@ -89,8 +92,9 @@ class Notebook:
     @classmethod
     def empty(cls, page, lab, folder):
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+        cells = [nbformat.v4.new_code_cell() for _ in range(2)]
         name = f"{secrets.token_hex(4)}.ipynb"
-        nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()], metadata=kernel), folder / name)
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / name)
         return cls(page, lab, name)
 
     def command(self, name, **arguments):
@@ -98,23 +102,42 @@ class Notebook:
             "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }", [name, arguments]
         )
 
+    @contextmanager
+    def overloaded(self):
+        """Scripts take 2.5 s to load, as on a busy machine. That is longer than anywidget waits."""
+        self.page.evaluate(
+            """() => {
+                const { createObjectURL } = (window.unhurried = { createObjectURL: URL.createObjectURL });
+                URL.createObjectURL = (blob) => {
+                    for (const end = performance.now() + 2500; performance.now() < end; );
+                    return createObjectURL(blob);
+                };
+            }"""
+        )
+        try:
+            yield
+        finally:
+            self.page.evaluate("() => { Object.assign(URL, unhurried) }")
+        # anywidget may still note in the console that it waited in vain. The widget must work all the same.
+        self.page.faults[:] = [fault for fault in self.page.faults if "Failed to initialize model" not in fault]
+
     def darken(self):
         self.command("apputils:change-theme", theme="JupyterLab Dark")
         self.page.wait_for_selector("body[data-jp-theme-light=false]", state="attached")
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
 
-    def show(self, source):
-        """Run code in the first cell, in place of what it held. Returns the cell's output."""
+    def show(self, source, cell=0):
+        """Run code in a cell, in place of what it held. Returns the cell's output."""
         self.page.evaluate(
-            """source => {
+            """([source, cell]) => {
                 const { content } = jupyterapp.shell.currentWidget;
-                content.activeCellIndex = 0;
+                content.activeCellIndex = cell;
                 content.activeCell.model.sharedModel.setSource(source);
             }""",
-            source,
+            [source, cell],
         )
         self.command("notebook:run-cell")
-        output = self.page.locator(".jp-Cell-outputArea").first
+        output = self.page.locator(".jp-Cell-outputArea").nth(cell)
         assert not output.locator("[data-mime-type='application/vnd.jupyter.stderr']").count(), output.inner_text()
         return output
 
@@ -130,6 +153,24 @@ class Notebook:
         result = reply.get("user_expressions", {}).get("value", reply)
         assert result["status"] == "ok", result
         return json.loads(result["data"]["text/plain"])
+
+
+class Panel:
+    def __init__(self, notebook, source, cell=0):
+        self.notebook, self.output = notebook, notebook.show(source, cell)
+        self.view, self.flat = self.output.locator("canvas.view"), self.output.locator("canvas.flat")
+
+    def press(self, *names):
+        for name in names:
+            self.output.get_by_role("button", name=name, exact=True).click()
+
+    def slide(self, label, value):
+        self.output.get_by_role("slider", name=label).fill(str(value))
+
+    def colour(self, canvas, x=0.5, y=0.5):
+        canvas.evaluate("async () => { for (const _ of 'abcd') await new Promise(requestAnimationFrame) }")
+        picture = np.asarray(Image.open(io.BytesIO(canvas.screenshot())))
+        return picture[int(y * picture.shape[0]), int(x * picture.shape[1]), :3] / 255
 
 
 def drag(canvas, *points, steps=6):

@@ -21,7 +21,7 @@ from pygments.formatters.html import HtmlFormatter
 from .._support.errors import InputError, check_folder
 from .._support.notebooks import execute
 from ..media import write_texts
-from ..widgets.stills import PLOTLY
+from ..widgets.base import PLOTLY
 from .copies import lessons, read_lesson
 from .verdicts import REFUTED
 

@@ -6,7 +6,7 @@ from .pictures import fit, write_masks
 from .recipe import RandomShapes, Recipe
 from .regions import Keyframe, Region
 from .shapes import Box, Cap, Polygon, Prompt, Stroke
-from .tracking import frames_to_track, track_warnings, tracked, without_stale_tracks
+from .tracking import clip_id, frames_to_track, track_warnings, tracked, without_stale_tracks
 
 __all__ = [
     "Box",
@@ -19,6 +19,7 @@ __all__ = [
     "Recipe",
     "Region",
     "Stroke",
+    "clip_id",
     "coverage",
     "fit",
     "frames_to_track",

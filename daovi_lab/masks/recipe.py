@@ -13,8 +13,9 @@ import torch
 from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from .. import media, sphere
-from .._support.errors import InputError, check_file, suggestion
+from .. import sphere
+from .._support.errors import InputError, check_file, check_version, suggestion
+from .._support.outputs import claim_file
 from .._support.settings import Checked
 from ..media import Hole
 from ..sphere import Size
@@ -105,8 +106,8 @@ class Recipe(Checked):
             raise InputError(f"{path} is not valid JSON: {error}") from None
         if not isinstance(fields, dict) or "version" not in fields:
             raise InputError(f'{path}: version is missing. A mask recipe begins {{"version": 1,')
-        if isinstance(version := fields["version"], int) and version > FORMAT_VERSION:
-            raise InputError(f"{path}: version {version} is from a newer daovi-lab: upgrade to open it")
+        if isinstance(version := fields["version"], int):
+            check_version(path, version, FORMAT_VERSION)
         return cls.parse(fields, path)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -114,16 +115,14 @@ class Recipe(Checked):
         path = Path(path).expanduser()
         if path.suffix.lower() != ".json" or path.is_dir():
             raise InputError(f"cannot write a recipe to {path}: choose a file whose name ends in .json")
-        if path.exists() and not overwrite:
-            raise InputError(f"{path} exists: choose another name, or pass overwrite=True")
         version = 2 if any(region.prompts for region in self.regions) else 1
         fields = self.model_dump(exclude_none=True) | {"version": version}
         if len(data := _as_json(fields)) > MAX_FILE_BYTES:  # tracks can be found again
             data = _as_json(fields | {"regions": [each.model_dump(exclude={"track"}) for each in self.regions]})
         if len(data) > MAX_FILE_BYTES:
             raise InputError(f"the recipe is too large to save: the limit is {MAX_FILE_BYTES // 10**6} MB")
-        with media.staged(path) as draft:
-            draft.write_bytes(data)
+        with claim_file(path, overwrite=overwrite) as claim:
+            claim.draft.write_bytes(data)
 
     @property
     def is_steady(self) -> bool:

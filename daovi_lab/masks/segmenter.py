@@ -22,19 +22,21 @@ _loading = Lock()  # the studio may start a second track while the first still l
 def _download() -> Path:
     """The folder of the model's files. Once they are there, the network is not asked again."""
     try:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        import huggingface_hub as hub
     except ImportError:
         raise missing_extra("following an object", "hub") from None
     for name in ("config.json", "model.safetensors"):
-        if not isinstance(file := try_to_load_from_cache(MODEL, name), str):
+        if not isinstance(file := hub.try_to_load_from_cache(MODEL, name), str):
             try:
-                file = hf_hub_download(MODEL, name)
+                # If the hub is silent this gives up after ten seconds, where the download would try for six minutes.
+                hub.get_hf_file_metadata(hub.hf_hub_url(MODEL, name), timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+                file = hub.hf_hub_download(MODEL, name)
             except Exception as error:  # the hub passes on the errors of its HTTP clients, which share no base class
                 cause = str(error.__cause__ or error).partition("\n")[0]
                 raise InputError(
                     f"cannot download {MODEL} (150 MB), which following an object needs the first time: {cause:.200}"
                 ) from None
-    return Path(file).parent
+    return Path(str(file)).parent
 
 
 @cache

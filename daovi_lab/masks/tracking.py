@@ -1,6 +1,7 @@
 """The tracks of a recipe: make them for a clip, tell whether stored ones fit it, and say where they look wrong."""
 
 import math
+import zlib
 from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -53,6 +54,11 @@ def without_stale_tracks(recipe: Recipe, footage: Footage) -> Recipe:
             region = region.model_copy(update={"track": None})
         regions.append(region)
     return recipe.model_copy(update={"regions": regions})
+
+
+def clip_id(footage: Footage) -> str:
+    """A short name for a clip's content, which tells two files of one name apart."""
+    return revision.digest(footage.count, zlib.crc32(next(footage.read()).tobytes()))[:8]
 
 
 class TrackWarning(NamedTuple):

@@ -78,7 +78,7 @@ def aim_at(holes: Hole | Tensor) -> tuple[float, float]:
     """The yaw and pitch in degrees at which holes (T, H, W) are thickest."""
     size = (32, 64)
     cover = np.mean([masks.fit(hole, size) for hole in np.asarray(holes)[:: 1 + len(holes) // 16]], 0)
-    peak = sphere.spread(torch.from_numpy(cover), core=4).argmax()
+    peak = sphere.shepard_filter(torch.from_numpy(cover), core=4).argmax()
     yaw, pitch = sphere.direction_to_lonlat(sphere.pixel_directions(size).flatten(0, 1)[peak]).rad2deg().tolist()
     return (0.0, float(np.sign(pitch)) * 90) if abs(pitch) > 70 else (yaw, pitch)
 

@@ -5,7 +5,6 @@ from html import escape
 from inspect import signature
 from typing import Any
 
-import anywidget
 import ipywidgets
 import torch
 import traitlets
@@ -14,15 +13,15 @@ from torch import Tensor
 from .. import sphere
 from ..show import RED, Gallery, Table, tinted
 from ..show.pictures import Picture, address, as_frame, jpeg
-from .stills import WEB, WithStill
+from .base import WEB, Scripted, WithStill
 
 Drawn = Mapping[str, Picture | Table]
 
 
-class Picker(anywidget.AnyWidget):
+class Picker(Scripted):
     """A panorama (3, H, W) on which a click chooses `point`, a longitude and a latitude in degrees."""
 
-    _esm = (WEB / "picker.js").read_text(encoding="utf-8")
+    scripts = (WEB / "picker.js",)
     picture = traitlets.Unicode().tag(sync=True)
     point: Any = traitlets.List().tag(sync=True)
 

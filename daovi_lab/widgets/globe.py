@@ -1,16 +1,20 @@
 """A panorama and a plotly globe that share one point."""
 
+import json
 from typing import Any
 
 import ipywidgets
 import plotly.graph_objects as go
 import torch
+import traitlets
+from plotly.offline import get_plotlyjs
 from torch import Tensor
 
 from .. import media, sphere
 from ..show import Gallery, Table
+from ..show.viewer import WEB as SHARED
+from .base import PLOTLY, WEB, Scripted, WithStill
 from .explore import Picker
-from .stills import WithFigure
 
 GRID = (96, 192)  # of the mesh's corners
 
@@ -25,48 +29,71 @@ def _arrays(fields: dict[str, Tensor]) -> dict[str, Any]:
     return {name: field.flatten().numpy() for name, field in fields.items()}
 
 
-class Globe(WithFigure):
+def figure_3d(traces: list[Any], scene: dict[str, Any], height: int, width: int) -> go.Figure:
+    """A figure with no margins, on the page's own background."""
+    layout = {"height": height, "width": width, "margin": dict.fromkeys("lrtb", 0), "showlegend": False}
+    return go.Figure(traces, layout | {"template": "none", "paper_bgcolor": "rgba(0,0,0,0)", "scene": scene})
+
+
+class _Ball(Scripted):
+    """Shows the globe's figure. plotly's own widget is a 5 MB script, which often misses anywidget's deadline."""
+
+    scripts = (SHARED / "sphere.js", WEB / "ball.js")
+    library = traitlets.Unicode().tag(sync=True)  # plotly.js
+    figure = traitlets.Unicode().tag(sync=True)  # as JSON
+    marks = traitlets.Dict().tag(sync=True)  # the parts of the figure that follow the point
+    point: Any = traitlets.List().tag(sync=True)
+
+
+class Globe(WithStill, ipywidgets.VBox):
     """Click the panorama (3, H, W) or the globe. Both mark the point, its row and its column."""
 
     def __init__(self, image: Tensor, longitude: float = 40.0, latitude: float = 25.0) -> None:
         rows, columns = GRID
         spans = torch.linspace(-180, 180, columns + 1), torch.linspace(90, -90, rows + 1)
-        self._places = torch.stack(torch.meshgrid(*spans, indexing="xy"), -1)
-        colours = sphere.sample_lonlat(sphere.resize(image, GRID), self._places.deg2rad())
+        places = torch.stack(torch.meshgrid(*spans, indexing="xy"), -1)
+        colours = sphere.sample_lonlat(sphere.resize(image, GRID), places.deg2rad())
         corner = (torch.arange(rows)[:, None] * (columns + 1) + torch.arange(columns)).flatten().int()
         below = corner + columns + 1
         faces = {"i": (corner, corner + 1), "j": (below, below), "k": (corner + 1, below + 1)}
         ball = go.Mesh3d(
-            **_arrays(_scene_axes(self._places) | {name: torch.cat(two) for name, two in faces.items()}),
+            **_arrays(_scene_axes(places) | {name: torch.cat(two) for name, two in faces.items()}),
             vertexcolor=media.to_frames(colours).reshape(-1, 3),
             lighting={"ambient": 1, "diffuse": 0.15, "specular": 0, "fresnel": 0},
-            hoverinfo="none",
+            hoverinfo="skip",
         )
         lines = (go.Scatter3d(mode="lines", line={"color": c, "width": 5}, hoverinfo="skip") for c in ("gold", "cyan"))
         mark = go.Scatter3d(mode="markers", marker={"color": "#e64d1a", "size": 7}, hoverinfo="skip")
         scene = {f"{axis}axis": {"visible": False, "showspikes": False, "range": [-1.1, 1.1]} for axis in "xyz"}
-        super().__init__([ball, *lines, mark], scene | {"aspectmode": "cube"}, 320, 320)
-        self.figure.data[0].on_click(self._clicked)
+        self.figure = figure_3d([ball, *lines, mark], scene | {"aspectmode": "cube"}, 320, 320)
 
         self.picker, self.readout = Picker(image, (longitude, latitude)), ipywidgets.HTML()
+        self._ball = _Ball(library=get_plotlyjs(), figure=self.figure.to_json(), layout={"flex": "none"})
+        traitlets.link((self.picker, "point"), (self._ball, "point"))
         self.picker.observe(self._mark, "point")
         self._mark()
-        side_by_side = ipywidgets.HBox([self.picker, self.figure], layout={"align_items": "center"})
-        self.children = [side_by_side, self.readout]
+        side_by_side = ipywidgets.HBox([self.picker, self._ball], layout={"align_items": "center"})
+        super().__init__([side_by_side, self.readout])
 
-    def _clicked(self, _: object, points: Any, __: object) -> None:
-        if points.point_inds:
-            self.picker.point = self._places.flatten(0, 1)[points.point_inds[0]].tolist()
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        """The figure needs no kernel to turn, so it goes into the output too, for the book."""
+        return super()._repr_mimebundle_(**options) | {PLOTLY: json.loads(self.figure.to_json())}
 
     def _mark(self, _: object = None) -> None:
         point = torch.tensor(self.picker.point, dtype=torch.float32)
         sweep = torch.linspace(-1, 1, 91)
         row, column = sphere.vectors(180 * sweep, point[1]), sphere.vectors(point[0], 90 * sweep)
         eye = _scene_axes(sphere.vectors(point[0] - 15, point[1].clamp(-70, 70)), 1.35)
-        with self.figure.batch_update():
-            for trace, places in zip(self.figure.data[1:], (row, column, point), strict=True):
-                trace.update({name: field.flatten().tolist() for name, field in _scene_axes(places, 1.01).items()})
-            self.figure.layout.scene.camera.eye = {name: float(field) for name, field in eye.items()}
+        marks = self.figure.data[1:]
+        for trace, places in zip(marks, (row, column, point), strict=True):
+            trace.update({name: field.flatten().tolist() for name, field in _scene_axes(places, 1.01).items()})
+        camera = {
+            "eye": {name: float(field) for name, field in eye.items()},
+            "center": {"x": 0, "y": 0, "z": 0},
+            "up": {"x": 0, "y": 0, "z": 1},
+        }
+        self.figure.layout.scene.camera = camera
+        self._ball.marks = {"traces": {axis: [trace[axis] for trace in marks] for axis in "xyz"}, "camera": camera}
         self.readout.value = Gallery({"Gold is the point's row, and cyan its column.": self._table()})._repr_html_()
 
     def _table(self) -> Table:

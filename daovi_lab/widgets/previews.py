@@ -12,7 +12,7 @@ from ..removal.method import DRAFT_WIDTH, Method
 from ..removal.pipeline import Finished, fill_holes
 from ..removal.windows import MAX_REACH
 from ..show.pictures import shrunk
-from .reel import Reel
+from .thumbnails import Thumbnails
 
 # A pair of frames costs about the same at any small size, so a draft reaches further by skipping frames.
 DRAFT_NEIGHBOURS, DRAFT_STRIDE = 6, 5
@@ -41,13 +41,15 @@ def _around(frame: int, frames: range, count: int) -> range:
     return frames[max(min(frames.index(frame) - count // 2, len(frames) - count), 0) :][:count]
 
 
-def draft(reel: Reel, recipe: Recipe, frame: int, settings: Settings) -> Preview:
+def draft(thumbnails: Thumbnails, recipe: Recipe, frame: int, settings: Settings) -> Preview:
     """One frame, filled by `propagate` from a few others, with their motion measured at a small size."""
-    count = reel.footage.count
+    count = thumbnails.footage.count
     stride = max(1, min(DRAFT_STRIDE, count // (DRAFT_NEIGHBOURS + 1)))
     times = _around(frame, range(frame % stride, count, stride), DRAFT_NEIGHBOURS + 1)
-    frames, own = zip(map(reel.frame, times), recipe.holes(reel.size, times), strict=True), times.index(frame)
-    return Preview.of(reel.frame(frame), next(fill_holes(frames, _quick(settings.fill), only=range(own, own + 1))))
+    frames = zip(map(thumbnails.frame, times), recipe.holes(thumbnails.size, times), strict=True)
+    own = times.index(frame)
+    filled = fill_holes(frames, _quick(settings.fill), only=range(own, own + 1))
+    return Preview.of(thumbnails.frame(frame), next(filled))
 
 
 def in_full(footage: Footage, recipe: Recipe, frame: int, settings: Settings) -> Preview:
@@ -59,11 +61,12 @@ def in_full(footage: Footage, recipe: Recipe, frame: int, settings: Settings) ->
     return Preview.of(next(footage.read(frame)), filled[min(frame, 1)])
 
 
-def survey(reel: Reel, recipe: Recipe, frame: int) -> tuple[range, Report]:
+def survey(thumbnails: Thumbnails, recipe: Recipe, frame: int) -> tuple[range, Report]:
     """Which frames round `frame` a small copy of the job was run on, and its report."""
-    times, report = _around(frame, range(reel.footage.count), SURVEY_FRAMES), Report()
-    small, size = (shrunk(reel.frame(t), DRAFT_WIDTH) for t in times), shrunk(reel.frame(0), DRAFT_WIDTH).shape[:2]
-    holes, areas = tee(recipe.holes(reel.size, times))
+    times, report = _around(frame, range(thumbnails.footage.count), SURVEY_FRAMES), Report()
+    small = (shrunk(thumbnails.frame(t), DRAFT_WIDTH) for t in times)
+    size = shrunk(thumbnails.frame(0), DRAFT_WIDTH).shape[:2]
+    holes, areas = tee(recipe.holes(thumbnails.size, times))
     filled = fill_holes(zip(small, (fit(hole, size) for hole in holes), strict=True), _quick("smooth"))
     for finished, hole in zip(filled, areas, strict=True):
         report.add([replace(finished, area=coverage(hole))])

@@ -3,47 +3,52 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from threading import Event
 from typing import Any
 
-import anywidget
 import torch
 import traitlets
+from IPython.core.getipython import get_ipython
 
 from .. import masks, media
 from .._support.errors import InputError
+from .._support.outputs import resolved, visible_entries
+from .._support.revision import digest
 from .._support.settings import Settings
 from .._support.threads import in_background
 from ..masks import Recipe
 from ..masks.holes import DEFAULT_GROWTH
+from ..masks.recipe import TRACKED_GROWTH
+from ..masks.shapes import Track
 from ..show import Gallery, Viewer, tinted
 from ..show.pictures import jpeg, shrunk
 from ..show.viewer import SHARED_SCRIPTS, Clip, footage_of, joined
 from ..show.viewer import WEB as SHARED
 from . import previews
-from .reel import Reel
-from .stills import WEB, WithStill
+from .base import WEB, Scripted, WithStill
+from .thumbnails import Thumbnails
 
 PREVIEW_WIDTH = 4096
+_SCRIPTS = ("raster", "editor", "tools", "kernel", "results", "saving", "studio")
+_SLOW = ("follow", "survey", "preview", "export")  # questions that are answered in a thread
 
 Answer = dict[str, Any]
 
-# By file. Running a cell again makes a new studio, whose Undo then brings back what was not saved.
-_last_drawn: dict[Path, Any] = {}
 
-
-class Studio(WithStill, anywidget.AnyWidget):
+class Studio(WithStill, Scripted):
     """Draw a mask on a clip.
 
     Save writes to `file`. If that is named and exists it is opened; otherwise the studio starts from `recipe`.
     `settings`, as for `inpaint`, say how a frame is filled in full.
     """
 
-    _esm = joined(*SHARED_SCRIPTS, *(WEB / f"{name}.js" for name in ("raster", "editor", "tools", "kernel", "studio")))
+    scripts = (*SHARED_SCRIPTS, *(WEB / f"{name}.js" for name in _SCRIPTS))
 
     drawing = traitlets.Dict().tag(sync=True)  # the recipe, as JSON has it
+    saved = traitlets.Dict().tag(sync=True)  # the `file` that was last opened or written, and its `drawing`
     drifters: Any = traitlets.List().tag(sync=True)  # its random shapes: the browser has no Python random numbers
     setup = traitlets.Dict().tag(sync=True)
     first_frame = traitlets.Bytes().tag(sync=True)
@@ -51,44 +56,52 @@ class Studio(WithStill, anywidget.AnyWidget):
     def __init__(
         self, clip: Clip, file: str | os.PathLike[str] | None = None, recipe: Recipe | None = None, **settings: Any
     ) -> None:
-        self._job = Event()  # set to end the survey or the preview under way
-        self._following = Event()
+        self._jobs: dict[str, Event] = {}  # by ticket. Setting the event ends the job.
+        self._tracks: dict[str, Track] = {}  # by the prompts that they were found for
+        self._written: dict[Path, str] = {}  # files that Save may replace unasked, while they have this `_version`
         if unsuited := {"grow", "nadir", "bridge", "adapt", "plate", "logo"} & settings.keys():
             raise InputError(f"the studio takes no {min(unsuited)}: it previews the recipe as drawn")
         self._settings = Settings.checked(**settings)
-        footage = media.with_layout(footage_of(clip), self._settings.projection).one_eye()
+        self._footage = footage = media.with_layout(footage_of(clip), self._settings.projection).one_eye()
         suggested = f"{footage.path.resolve().stem}-mask.json" if footage.path else "mask.json"
-        path = _recipe_path(suggested if file is None else os.fspath(file))
-        self._written: dict[Path, bytes] = {}  # files that Save may replace unasked, while they hold this
-        if file is not None and path.exists():  # one that merely has the suggested name may be another clip's
-            recipe = Recipe.load(path)
-            self._written[path.resolve()] = path.read_bytes()
-        start, earlier = recipe or Recipe(grow=DEFAULT_GROWTH), _last_drawn.get(path.resolve())
-        self._reel = reel = Reel.of(footage)
+        path, saved = _recipe_path(suggested if file is None else os.fspath(file)), {}
+        if file is not None and resolved(path).exists():  # one with the suggested name may be another clip's
+            recipe = Recipe.load(resolved(path))
+            self._written[resolved(path)] = _version(path)
+            saved = {"file": str(path), "drawing": recipe.model_dump(mode="json")}
+        self._thumbnails = Thumbnails.of(footage)
         setup = {
-            "size": reel.size,
+            "size": self._thumbnails.size,
             "count": footage.count,
             "rate": float(footage.rate),
             "file": str(path),
-            "earlier": earlier if earlier and not _is_drawing_of(earlier, start) else None,
+            "growth": {"drawn": DEFAULT_GROWTH, "tracked": TRACKED_GROWTH},
+            # The browser files unsaved drawings under these two.
+            "clip": masks.clip_id(footage),
+            "origin": digest(resolved(path), _running_cell()),
             "styles": joined(SHARED / "panel.css", WEB / "studio.css"),
         }
-        super().__init__(drawing=start.model_dump(mode="json"), setup=setup, first_frame=reel.file(0))
-        self.observe(lambda change: _last_drawn.update({path.resolve(): change.new}), "drawing")
+        drawing = self._drawing_of(recipe or Recipe(grow=DEFAULT_GROWTH))
+        super().__init__(drawing=drawing, saved=saved, setup=setup, first_frame=self._thumbnails.file(0))
         self.on_msg(lambda _, question, __: self._answer(**question))
 
     @property
     def recipe(self) -> Recipe:
         """What has been drawn so far. `inpaint` takes it as a mask."""
-        return Recipe.parse(self.drawing)
+        return self._with_known_tracks(Recipe.parse(self.drawing))
 
     @recipe.setter
     def recipe(self, recipe: Recipe) -> None:
-        self.drawing = recipe.model_dump(mode="json")
+        self.drawing = self._drawing_of(recipe)
 
     def masks(self) -> torch.Tensor:
         """The holes (T, H, W), at the clip's own size."""
-        return masks.tracked(self.recipe, self._reel.footage).masks(self._reel.footage.size, self._reel.footage.count)
+        return self._tracked(self.recipe).masks(self._footage.size, self._footage.count)
+
+    def first_masked_frame(self) -> int | None:
+        """The first frame that has a hole, or None if nothing is marked."""
+        holes = self._tracked(self.recipe).holes(self._thumbnails.size, range(self._footage.count))
+        return next((frame for frame, hole in enumerate(holes) if hole.any()), None)
 
     def preview(self, frame: int = 0, *, full: bool = False) -> Viewer:
         """One frame filled: a quick draft or, with `full`, at its own size by the real method."""
@@ -101,29 +114,45 @@ class Studio(WithStill, anywidget.AnyWidget):
         self._export(self.recipe, Path(folder).expanduser(), overwrite)
 
     def still(self) -> Gallery:
-        hole = next(self.recipe.drawn().holes(self._reel.size, [0]))
+        hole = next(self.recipe.drawn().holes(self._thumbnails.size, [0]))
         title = f"The mask studio. In frame 0 the hole is {masks.coverage(hole):.1%} of the sphere."
-        return Gallery({title: tinted(media.to_tensor(self._reel.frame(0)), torch.from_numpy(hole))})
+        return Gallery({title: tinted(media.to_tensor(self._thumbnails.frame(0)), torch.from_numpy(hole))})
 
     def close(self) -> None:
-        self._job.set()
-        self._following.set()
+        for job in list(self._jobs.values()):
+            job.set()
         super().close()
 
+    def _drawing_of(self, recipe: Recipe) -> dict[str, Any]:
+        """A track from another clip would be shown, but not used. So none reaches the browser."""
+        return masks.without_stale_tracks(recipe, self._footage).model_dump(mode="json")
+
+    def _with_known_tracks(self, recipe: Recipe) -> Recipe:
+        regions = []
+        for region in recipe.regions:
+            if not (region.track and region.track.of) and (known := self._tracks.get(repr(region.prompts))):
+                region = region.model_copy(update={"track": known})
+            regions.append(region)
+        return recipe.model_copy(update={"regions": regions})
+
+    def _tracked(self, recipe: Recipe, progress: Callable[[int], object] = lambda _: None) -> Recipe:
+        """The recipe with its tracks. They are remembered, so that Undo does not mean tracking again."""
+        recipe = masks.tracked(self._with_known_tracks(recipe), self._footage, progress)
+        self._tracks |= {repr(each.prompts): each.track for each in recipe.regions if each.prompts and each.track}
+        return recipe
+
     def _fill(self, recipe: Recipe, frame: int, full: bool) -> previews.Preview:
-        if not 0 <= frame < self._reel.footage.count:
-            raise InputError(f"frame should be from 0 to {self._reel.footage.count - 1}, not {frame}")
-        recipe = masks.tracked(recipe, self._reel.footage)
+        if not 0 <= frame < self._footage.count:
+            raise InputError(f"frame should be from 0 to {self._footage.count - 1}, not {frame}")
         if full:
-            return previews.in_full(self._reel.footage, recipe, frame, self._settings)
-        return previews.draft(self._reel, recipe, frame, self._settings)
+            return previews.in_full(self._footage, self._tracked(recipe), frame, self._settings)
+        return previews.draft(self._thumbnails, self._tracked(recipe), frame, self._settings)
 
     def _export(self, recipe: Recipe, folder: Path, overwrite: bool) -> None:
-        footage = self._reel.footage
         if folder.suffix and not folder.is_dir():
             raise InputError(f"{folder} should be the name of a folder, with no suffix")
-        media.check_output(folder, [footage.path] if footage.path else [], overwrite=overwrite)
-        masks.write_masks(masks.holes_of(footage, recipe, None, None), folder, footage)
+        holes = masks.holes_of(self._footage, self._tracked(recipe), None, None)
+        masks.write_masks(holes, folder, self._footage, overwrite=overwrite)
 
     @traitlets.observe("drawing")
     def _lay_out_random_shapes(self, change: Any) -> None:
@@ -136,39 +165,34 @@ class Studio(WithStill, anywidget.AnyWidget):
 
     def _answer(self, kind: str, ticket: str, **question: Any) -> None:
         """Answer the browser. A question carries its own copy of the recipe, which `drawing` may lag behind."""
-
-        def work() -> None:
-            try:
-                if "drawing" in question:
-                    question["recipe"] = Recipe.parse(question.pop("drawing"))
-                answer = getattr(self, f"_on_{kind}")(**question)
-            except CancelledError:
-                return
-            except Exception as error:  # in a thread, or in answer to a message, no one would see a traceback
-                answer = {"error": str(error) if isinstance(error, InputError) else repr(error)}
-            files = answer.pop("files", [])
-            self.send({"ticket": ticket, **answer}, files)
-
-        if kind == "follow":
-            question["tell"] = lambda **news: self.send({"ticket": ticket, "more": True, **news})
-            self._job.set()
-            self._following.set()
-            self._following = in_background(work)
-        elif kind in ("survey", "preview"):
-            self._job.set()
-            self._job = in_background(work)
-        elif kind == "export":
-            in_background(work)
+        if kind == "stop":
+            self._jobs.pop(ticket, Event()).set()
+        elif kind in _SLOW:
+            self._jobs[ticket] = in_background(partial(self._reply, kind, ticket, question))
         else:
-            work()
+            self._reply(kind, ticket, question)
+
+    def _reply(self, kind: str, ticket: str, question: dict[str, Any]) -> None:
+        try:
+            if "drawing" in question:
+                question["recipe"] = Recipe.parse(question.pop("drawing"))
+            if kind in ("follow", "export"):
+                question["tell"] = lambda **news: self.send({"ticket": ticket, "more": True, **news})
+            answer = getattr(self, f"_on_{kind}")(**question)
+        except CancelledError:
+            return
+        except Exception as error:  # in a thread, or in answer to a message, no one would see a traceback
+            answer = {"error": str(error) if isinstance(error, InputError) else repr(error)}
+        self._jobs.pop(ticket, None)
+        files = answer.pop("files", [])
+        self.send({"ticket": ticket, **answer}, files)
 
     def _on_frames(self, frames: list[int]) -> Answer:
-        return {"files": [self._reel.file(index) for index in takewhile(self._reel.ready, frames)]}
+        return {"files": [self._thumbnails.file(index) for index in takewhile(self._thumbnails.ready, frames)]}
 
     def _on_follow(self, recipe: Recipe, frame: int, tell: Callable[..., None]) -> Answer:
-        footage, done = self._reel.footage, 0
-        if not (due := masks.frames_to_track(recipe, footage)):
-            return {}
+        recipe = self._with_known_tracks(recipe)
+        due, done = masks.frames_to_track(recipe, self._footage), 0
 
         def tracks(found: Recipe) -> list[Any]:
             return [region.track and region.track.model_dump() for region in found.regions]
@@ -178,12 +202,13 @@ class Studio(WithStill, anywidget.AnyWidget):
             done += frames
             tell(message=f"Following the object: {done} of {due} frames…")
 
-        tell(tracks=tracks(masks.tracked(recipe, footage, only=frame)))
-        found = tracks(masks.tracked(recipe, footage, progress))
-        return {"tracks": found, "message": "Followed. Where it is wrong, go to that frame and click again."}
+        if due:
+            tell(tracks=tracks(masks.tracked(recipe, self._footage, only=frame)))
+        recipe = self._tracked(recipe, progress)
+        return {"tracks": tracks(recipe), "warnings": [each._asdict() for each in masks.track_warnings(recipe)]}
 
     def _on_survey(self, recipe: Recipe, frame: int) -> Answer:
-        times, report = previews.survey(self._reel, masks.tracked(recipe, self._reel.footage), frame)
+        times, report = previews.survey(self._thumbnails, self._tracked(recipe), frame)
         return {"span": [times[0], times[-1]], "coverage": report.hole_area / report.frames, "unseen": 1 - report.seen}
 
     def _on_preview(self, recipe: Recipe, frame: int, full: bool) -> Answer:
@@ -195,28 +220,41 @@ class Studio(WithStill, anywidget.AnyWidget):
             "files": [jpeg(shrunk(finished.after, PREVIEW_WIDTH), 92)],
         }
 
-    def _on_save(self, recipe: Recipe, file: str, replace: bool) -> Answer:
+    def _on_save(self, recipe: Recipe, file: str, replace: str | None = None) -> Answer:
+        """`replace` is the version of the file that the user has agreed to replace."""
         path = _recipe_path(file)
-        if path.is_file() and not replace and self._written.get(path.resolve()) != path.read_bytes():
-            return {"error": f"{path} exists. Click Replace to write over it.", "exists": True}
-        recipe.save(path, overwrite=True)
-        self._written[path.resolve()] = path.read_bytes()
-        return {"message": f"Saved {path.resolve()}"}
+        version = _version(path)
+        if version and version not in (replace, self._written.get(resolved(path))):
+            return {"question": f"{path} exists. Replace it?", "version": version}
+        recipe.save(path, overwrite=bool(version))
+        self._written[resolved(path)] = _version(path)
+        self.saved = {"file": file, "drawing": recipe.model_dump(mode="json")}
+        return {"message": f"Saved {resolved(path)}"}
 
-    def _on_export(self, recipe: Recipe, file: str, replace: bool) -> Answer:
+    def _on_export(self, recipe: Recipe, file: str, tell: Callable[..., None], replace: str | None = None) -> Answer:
         path = _recipe_path(file)
         folder = path.with_name(f"{path.stem.replace('.', '-')}-png")
-        if folder.is_dir() and any(folder.iterdir()) and not replace:
-            return {"error": f"{folder} exists. Click Replace to write over it.", "exists": True}
-        self._export(recipe, folder, replace)
-        return {"message": f"Wrote {folder.resolve()}. The masks are already grown, so use them with --grow 0."}
+        version = _version(folder)
+        if version and version != replace:
+            return {"question": f"{folder} exists. Replace the masks in it?", "version": version}
+        tell(message="Writing the masks…")
+        self._export(recipe, folder, bool(version))
+        return {"message": f"Wrote {resolved(folder)}. The masks are already grown, so use them with --grow 0."}
 
 
-def _is_drawing_of(drawing: Any, recipe: Recipe) -> bool:
-    try:
-        return Recipe.parse(drawing) == recipe
-    except InputError:
-        return False
+def _version(path: Path) -> str:
+    """Changes whenever a file does, or the files of a folder. Empty if there is nothing to lose."""
+    path = resolved(path)
+    if path.is_file():
+        return digest(path.read_bytes())
+    stamps = [(entry.name, entry.lstat().st_mtime_ns) for entry in visible_entries(path)]
+    return digest(stamps) if stamps else ""
+
+
+def _running_cell() -> str | None:
+    """The notebook's name for the cell that is being run, if there is one."""
+    request = getattr(get_ipython(), "parent_header", {})
+    return request.get("metadata", {}).get("cellId")
 
 
 def _recipe_path(typed: str) -> Path:

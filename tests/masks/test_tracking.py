@@ -146,7 +146,7 @@ def use_hub(hub, monkeypatch):
     monkeypatch.setattr("time.sleep", lambda _: None)  # between the hub's own attempts
 
 
-@pytest.mark.parametrize("fault", ["refuses", "breaks off"])
+@pytest.mark.parametrize("fault", ["refuses", "hangs", "breaks off"])
 def test_a_download_that_fails_is_one_clear_error(fault, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     with broken_hub(fault) as hub:

@@ -10,7 +10,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from helpers import hole_psnr, pan, read_all, save_video
+from helpers import ROOT, hole_psnr, pan, read_all, save_video
 from PIL import Image
 
 import daovi_lab as dl
@@ -21,7 +21,7 @@ from daovi_lab.masks import Cap, Recipe
 from daovi_lab.removal import pipeline, windows
 from daovi_lab.removal.method import Method
 from daovi_lab.widgets import Explore, previews
-from daovi_lab.widgets.reel import Reel
+from daovi_lab.widgets.thumbnails import Thumbnails
 
 DISC = Recipe.of(Cap(centre=(180, 0), radius=12))
 
@@ -84,7 +84,7 @@ def test_explore_starts_at_the_defaults_follows_its_controls_and_shows_an_error(
 @pytest.mark.parametrize("frame", [0, 17, 39])
 def test_a_draft_fetches_from_other_frames(frame):
     clip = pan(40, 256, step=2)
-    finished = previews.draft(Reel(media.from_array(clip)), DISC, frame, Settings())
+    finished = previews.draft(Thumbnails(media.from_array(clip)), DISC, frame, Settings())
     assert finished.invented < 0.05
     assert hole_psnr(finished.after, clip[frame], finished.hole) > 25
 
@@ -107,8 +107,8 @@ def test_only_the_frames_asked_for_come_out_across_windows(monkeypatch):
 
 
 def test_the_survey_tells_a_still_camera_from_a_moving_one():
-    _, still = previews.survey(Reel(media.from_array(pan(12, step=0))), DISC, 0)
-    _, moving = previews.survey(Reel(media.from_array(pan(12, step=3))), DISC, 11)
+    _, still = previews.survey(Thumbnails(media.from_array(pan(12, step=0))), DISC, 0)
+    _, moving = previews.survey(Thumbnails(media.from_array(pan(12, step=3))), DISC, 11)
     assert (still.seen, moving.seen) == pytest.approx((0, 1), abs=0.05)
     assert still.hole_area / 12 == pytest.approx(dl.masks.coverage(sphere.cap((64, 128), 12, 180, 0).numpy()))
 
@@ -116,7 +116,7 @@ def test_the_survey_tells_a_still_camera_from_a_moving_one():
 @pytest.mark.parametrize(("frame", "first"), [(0, 0), (5, 3), (11, 8)])
 def test_a_long_clip_is_surveyed_round_the_frame_in_view(monkeypatch, frame, first):
     monkeypatch.setattr(previews, "SURVEY_FRAMES", 4)
-    times, report = previews.survey(Reel(media.from_array(pan(12))), DISC, frame)
+    times, report = previews.survey(Thumbnails(media.from_array(pan(12))), DISC, frame)
     assert (times, report.frames) == (range(first, first + 4), 4)
 
 
@@ -151,8 +151,21 @@ def test_a_studio_with_no_file_named_neither_opens_nor_replaces_another_clips_ma
     DISC.save("tour-mask.json")
     studio = dl.Studio(save_video(pan(2), tmp_path / "tour.mp4"))
     assert studio.recipe.regions == []
-    assert studio._on_save(studio.recipe, studio.setup["file"], replace=False)["exists"]
+    assert studio._on_save(
+        studio.recipe,
+        studio.setup["file"],
+    )["question"]
     assert Recipe.load("tour-mask.json") == DISC
+
+
+def test_a_studio_holds_no_track_that_was_found_on_another_clip():
+    released = ROOT / "tests" / "masks" / "released"
+    frames = np.asarray(Image.open(released / "frames.png")).reshape(4, 64, 128, 3)
+    recipe, other = Recipe.load(released / "version-2.json"), dl.Studio(pan(4))
+    other.recipe = recipe
+    assert dl.Studio(frames, released / "version-2.json").recipe == recipe
+    assert dl.Studio(pan(4), released / "version-2.json").recipe.regions[0].track is None
+    assert other.recipe.regions[0].track is None
 
 
 def test_a_studio_exports_at_the_clips_own_size_and_never_over_the_clip(tmp_path):
@@ -161,6 +174,8 @@ def test_a_studio_exports_at_the_clips_own_size_and_never_over_the_clip(tmp_path
     assert studio.setup["size"] == (512, 1024)
     assert (read_all(tmp_path / "masks")[..., 0] == 255 * sphere.cap((640, 1280), 12, 180, 0).numpy()).all()
     assert (read_all(tmp_path / "masks")[..., 0] > 0).tolist() == studio.masks().tolist()
+    with pytest.raises(InputError, match="exists"):
+        studio.export(tmp_path / "masks")
     with pytest.raises(InputError, match="holds the input"):
         studio.export(tmp_path, overwrite=True)
     assert list(studio.preview(1).layers) == ["before", "draft"]

@@ -36,7 +36,8 @@ function slider(label, range, format, onmove, ondone = () => {}) {
     made.set(input.valueAsNumber);
     onmove(input.valueAsNumber);
   };
-  input.onchange = () => ondone(input.valueAsNumber);
+  // A drag that ends where it began gives no change event.
+  input.onchange = input.onpointerup = input.onblur = () => ondone(input.valueAsNumber);
   return made;
 }
 

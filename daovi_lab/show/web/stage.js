@@ -81,6 +81,7 @@ class Stage {
     this.flat = new Pane(this, "flat", "The whole panorama");
     this.element = element("div", { className: "stage" }, this.view.canvas, this.flat.canvas);
     this.wiper = slider("Wipe", { min: 0, max: 1, step: 0.01, value: 0.5 }, () => "", (wipe) => this.set({ wipe }));
+    this.wiper.classList.add("wiper");
     this.layout = switches(
       { Both: "The view and the panorama", View: "The view alone", Flat: "The panorama alone" },
       (layout) => (this.element.dataset.layout = layout),

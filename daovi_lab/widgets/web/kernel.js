@@ -3,33 +3,51 @@
 const FETCH_AT_ONCE = 12; // frames
 const FETCH_AHEAD = 300;
 const picture = (bytes) => createImageBitmap(new Blob([bytes]));
+const NO_KERNEL = { error: "The kernel has stopped or restarted. Run the cell again." };
 
 class Kernel {
-  constructor(model) {
-    Object.assign(this, { model, listeners: new Map(), latest: {} });
-    this.receive = ({ ticket, ...answer }, buffers) => {
-      const listener = this.listeners.get(ticket);
-      if (!answer.more) this.listeners.delete(ticket);
-      listener?.(answer, buffers);
-    };
-    model.on("msg:custom", this.receive);
+  constructor(model, listen) {
+    Object.assign(this, { model, waiting: new Map() }); // by kind: the last question's ticket and listener
+    listen("msg:custom", ({ ticket, ...answer }, buffers) => {
+      for (const [kind, asked] of this.waiting) if (asked.ticket === ticket) return this.answer(kind, answer, buffers);
+    });
+    listen("comm_live_update", () => {
+      if (!this.isLive) for (const kind of [...this.waiting.keys()]) this.answer(kind, NO_KERNEL);
+    });
   }
 
-  /** Answers to an earlier question of the same kind are dropped. */
+  get isLive() {
+    return this.model.comm_live;
+  }
+
+  /** An earlier question of the same kind is called off. An answer with `more` is not the last. */
   ask(kind, fields, listener) {
     this.forget(kind);
-    const ticket = (this.latest[kind] = Math.random().toString(36));
-    this.listeners.set(ticket, listener);
-    this.model.send({ kind, ticket, ...fields });
+    const ticket = Math.random().toString(36);
+    this.waiting.set(kind, { ticket, listener });
+    if (!this.send({ kind, ticket, ...fields })) queueMicrotask(() => this.answer(kind, NO_KERNEL));
   }
 
+  /** Returns whether it could. JupyterLab throws if the kernel has been shut down. */
+  send(message) {
+    try {
+      if (this.isLive) this.model.send(message);
+      return this.isLive;
+    } catch {
+      return false;
+    }
+  }
+
+  answer(kind, answer, buffers) {
+    const asked = this.waiting.get(kind);
+    if (!answer.more) this.waiting.delete(kind);
+    asked?.listener(answer, buffers);
+  }
+
+  /** Drop the answer to a question, and have the kernel stop its work on it. */
   forget(kind) {
-    this.listeners.delete(this.latest[kind]);
-  }
-
-  close() {
-    this.listeners.clear();
-    this.model.off("msg:custom", this.receive);
+    if (this.waiting.has(kind)) this.send({ kind: "stop", ticket: this.waiting.get(kind).ticket });
+    this.waiting.delete(kind);
   }
 }
 
@@ -55,7 +73,10 @@ class Frames {
     if (!frames.length) return;
     this.busy = true;
     this.kernel.ask("frames", { frames }, ({ error }, files = []) => {
-      if (error) return this.onerror(error);
+      if (error) {
+        this.busy = false;
+        return this.onerror(error);
+      }
       files.forEach((file, i) => this.files.set(frames[i], file));
       for (const frame of this.files.keys()) {
         if (this.files.size > 3 * FETCH_AHEAD && !ahead.includes(frame)) this.files.delete(frame);

@@ -175,7 +175,7 @@ class Painter {
     const moment = region.keyframes.length || region.track ? frame : 0;
     if (this.kept.get(region)?.moment !== moment) {
       const [raster, placing] = [this.blank(), placingAt(region, frame)];
-      for (const numbers of region.track?.outlines[frame - region.track.first] ?? []) {
+      for (const numbers of (region.prompts && region.track?.outlines[frame - region.track.first]) ?? []) {
         raster.polygon(numbers.flatMap((lon, i) => (i % 2 ? [] : [direction([lon, numbers[i + 1]])])), 255);
       }
       for (const shape of region.shapes) raster.shape(shape, placing);
@@ -184,13 +184,15 @@ class Painter {
     return this.kept.get(region).raster;
   }
 
-  /** `draft` is `{region, shape}`, a shape still being drawn. */
+  /** `draft` is `{index, shape}`, a shape still being drawn in the region of that index. */
   hole({ regions, grow }, drifters, frame, draft) {
     for (const region of this.kept.keys()) if (!regions.includes(region)) this.kept.delete(region);
     const hole = this.blank();
-    for (const region of regions.filter((each) => isPresent(each, frame))) {
+    for (const [index, region] of regions.entries()) {
+      const isDrawnOn = draft?.index === index;
+      if (!isPresent(region, frame) && !isDrawnOn) continue;
       let raster = this.region(region, frame);
-      if (draft?.region === region) (raster = raster.copy()).shape(draft.shape, placingAt(region, frame));
+      if (isDrawnOn) (raster = raster.copy()).shape(draft.shape, placingAt(region, frame));
       hole.add(raster);
     }
     for (let { outline, pose, step } of drifters) {

@@ -20,6 +20,10 @@ function makeTools(editor, stage, brushRadius) {
   const brush = (erase, hint) => ({
     hint,
     down(start, pane) {
+      if (erase && (isEmpty(editor.region) || !isPresent(editor.region, editor.frame))) {
+        editor.say("The chosen region has nothing to erase in this frame.");
+        return {};
+      }
       let last = start;
       const extend = (v, shape) => {
         if (angle(last, v) < Math.max(onePixel(pane), brushRadius() / 8)) return shape;
@@ -77,6 +81,11 @@ function makeTools(editor, stage, brushRadius) {
       editor.addShape({ kind: "polygon", points: corners.map(own), erase: false });
       polygon.drop();
     },
+    /** Keep it if it has corners enough. */
+    close() {
+      polygon.finish();
+      polygon.drop();
+    },
     drop() {
       corners = [];
       stage.set({});
@@ -91,12 +100,14 @@ function makeTools(editor, stage, brushRadius) {
 
   const move = {
     hint: "Go to another frame and drag a region: that sets a keyframe, and it travels there along a great circle.",
-    down(start) {
-      editor.chooseAt(start);
-      if (!editor.region.shapes.length) return {};
+    down(start, pane) {
+      const isGrabbed = editor.chooseAt(start, editor.recipe.grow + 6 * onePixel(pane));
+      if (!isGrabbed || editor.region.shapes.every(({ erase }) => erase)) {
+        editor.say(isGrabbed ? "A followed object moves by itself." : "There is nothing to move here in this frame.");
+        return {};
+      }
       let before = null;
       const drag = (end) => {
-        editor.makePresent();
         const { pose, scale } = (before ??= editor.pin());
         const [from, to] = [start, end].map((v) => axes(...lonlat(v)));
         const shortest = (at, other, flip) => compose(at, axes(0, 0, bearing(at, other[2]) + flip));
@@ -106,7 +117,6 @@ function makeTools(editor, stage, brushRadius) {
         const turn = bearing(axes(...lonlat(pose[2])), pose[0]);
         editor.setKeyframe({ pose: level ? axes(...lonlat(moved[2]), turn) : moved, scale });
       };
-      editor.onchange();
       return { move: drag, up: () => editor.commit() };
     },
   };

@@ -14,10 +14,10 @@ from ..show.pictures import jpeg, shrunk
 MAX_WIDTH = 1024
 MAX_FRAMES = 20_000  # at about 100 kB each
 
-_videos: "WeakValueDictionary[object, Reel]" = WeakValueDictionary()
+_videos: "WeakValueDictionary[object, Thumbnails]" = WeakValueDictionary()
 
 
-class Reel:
+class Thumbnails:
     """Reads the clip in the background, so that work on its first frames can start."""
 
     def __init__(self, footage: Footage) -> None:
@@ -30,14 +30,14 @@ class Reel:
         self.size = (height, width)
 
     @classmethod
-    def of(cls, footage: Footage) -> "Reel":
+    def of(cls, footage: Footage) -> "Thumbnails":
         """A video is read once, however often the cell that opens it is run."""
         if footage.kind != "video" or footage.path is None:
             return cls(footage)
         file = footage.path.stat()
         key = (footage.path.resolve(), file.st_mtime_ns, file.st_size, footage.size)
-        reel = _videos[key] = _videos.get(key) or cls(footage)
-        return reel
+        thumbnails = _videos[key] = _videos.get(key) or cls(footage)
+        return thumbnails
 
     def _read(self) -> None:
         try:
