@@ -34,6 +34,7 @@ class Protocol(Checked):
     frames: int = Field(default=100, ge=1, le=10_000)
     width: int = Field(default=304, ge=32, le=4096, multiple_of=2)
     seed: int = Field(default=0, ge=0)
+    low_resolution: bool = False  # take a data set's LR copy, as the paper did with ODV360
     trained_on: Path | None = None  # a folder whose training clips are left out
 
     @property
@@ -68,12 +69,12 @@ def find_cases(protocol: Protocol, checkpoints: Iterable[Path] = ()) -> tuple[li
     root = protocol.data.expanduser()
     if protocol.is_exported:
         return _exported(root, protocol)
-    sets = sets_under(root)
+    sets = sets_under(root, low_resolution=protocol.low_resolution)
     split = next((name for name in ("test", "val", "train") if sets[name]), None)
     if split is None:
         raise InputError(f"{root} holds no videos or frame folders")
     trained_on = filter(None, [protocol.trained_on, *map(training_data_of, checkpoints)])
-    learned = {path.resolve() for folder in trained_on for path in split_folder(folder.expanduser())[0]}
+    learned = {path.resolve() for folder in trained_on for path in _training_clips(folder.expanduser())}
     unseen = [path for path in sets[split] if path.resolve() not in learned]
     if not unseen:
         raise InputError(f"every clip in {root} is trained on, so none is left to score on: give other clips")
@@ -88,6 +89,11 @@ def find_cases(protocol: Protocol, checkpoints: Iterable[Path] = ()) -> tuple[li
     if len(unseen) < len(sets[split]):
         which += " not trained on"
     return cases, f"{which} in {root.resolve().name!r}, at {rest}."
+
+
+def _training_clips(folder: Path) -> list[Path]:
+    """In either copy: a clip that was learned at one resolution is no test at another."""
+    return [path for low in (False, True) for path in split_folder(folder, low_resolution=low)[0]]
 
 
 def _own_name(clip: Path) -> str:

@@ -18,6 +18,8 @@ from .metrics import METRICS, ClipScores, decibels
 BANDS = 9  # of latitude
 # A band gets a score only if this many of its pixels were hidden, over all frames, and this share of them.
 FEWEST_PIXELS, LEAST_SHARE = 500, 0.01
+# Degrees from the equator, north and south together.
+ZONES = {f"hole_psnr_{low}_{low + 30}": (low, low + 30) for low in (0, 30, 60)}
 DISTANCES = {
     "VFID": "the Fréchet distance between I3D's features of the filled clips and the true ones: lower is better",
     "FD-DINOv2": "the Fréchet distance on DINOv2's features of 8 frames a clip. It is not VFID: lower is better",
@@ -49,15 +51,10 @@ class Evaluation:
 
     def by_latitude(self, method: str) -> dict[float, float]:
         """The hole PSNR of each band, by the latitude of its middle. NaN where too few pixels were hidden to tell."""
-        error, count = self.error_sums(method)
-        area, latitudes = sphere.area_weights(len(count)), sphere.row_latitudes(len(count)).rad2deg()
-        frames = sum(clip.frames for clip in self.scores[method].values())
-        bands = {}
-        for rows in torch.arange(len(count)).tensor_split(BANDS):
-            enough = count[rows].sum() >= max(FEWEST_PIXELS, LEAST_SHARE * frames * count[rows].numel())
-            mean_error = (error * area)[rows].sum() / (count * area)[rows].sum()
-            bands[float(latitudes[rows].mean())] = decibels(float(mean_error)) if enough else math.nan
-        return bands
+        sums, frames = self.error_sums(method), sum(clip.frames for clip in self.scores[method].values())
+        latitudes = sphere.row_latitudes(sums.shape[1]).rad2deg()
+        bands = torch.arange(len(latitudes)).tensor_split(BANDS)
+        return {float(latitudes[rows].mean()): _hole_psnr_of_rows(sums[0], sums[1], frames, rows) for rows in bands}
 
     def table(self) -> Table:
         rows = {}
@@ -80,8 +77,8 @@ class Evaluation:
         return to_csv([["method", "clip", *METRICS], *rows])
 
     def figures(self, method: str) -> dict[str, dict[str, float]]:
-        """One method's scores by clip, as `record` takes them."""
-        return {name: clip.figures for name, clip in self.scores[method].items()}
+        """One method's scores by clip, as `record` takes them: the `METRICS`, and the hole PSNR in the `ZONES`."""
+        return {name: clip.figures | _by_zone(clip) for name, clip in self.scores[method].items()}
 
     def __repr__(self) -> str:
         reference, *others = self.scores
@@ -94,6 +91,22 @@ class Evaluation:
 
     def _repr_html_(self) -> str:
         return self.table()._repr_html_()
+
+
+def _by_zone(clip: ClipScores) -> dict[str, float]:
+    degrees = sphere.row_latitudes(len(clip.hole_count)).rad2deg().abs()
+    return {
+        name: _hole_psnr_of_rows(clip.squared_error, clip.hole_count, clip.frames, (degrees >= low) & (degrees < high))
+        for name, (low, high) in ZONES.items()
+    }
+
+
+def _hole_psnr_of_rows(squared_error: Tensor, count: Tensor, frames: int, rows: Tensor) -> float:
+    """From sums (H, W) over this many frames. NaN if too few pixels of the `rows` were hidden."""
+    if count[rows].sum() < max(FEWEST_PIXELS, LEAST_SHARE * frames * count[rows].numel()):
+        return math.nan
+    area = sphere.area_weights(len(count))
+    return decibels(float((squared_error * area)[rows].sum() / (count * area)[rows].sum()))
 
 
 def to_csv(rows: Iterable[Iterable[object]]) -> str:

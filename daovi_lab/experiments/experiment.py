@@ -14,6 +14,7 @@ from .._support.errors import InputError, suggestion
 from .._support.settings import NETWORKS, Checked, Method, Settings
 from .._support.values import flattened, guess
 from ..training import TrainSettings, choose
+from ..training.settings import Data
 from . import plugins
 from .cases import Protocol, find_cases, training_data_of
 from .frechet import I3d
@@ -23,7 +24,8 @@ GENERATED = "generated"
 _SWITCHES = ("gfcip", "geodesic", "odafp", "depth", "acdconv", "guidance", "sphere_padding", "transformer")
 _GROUPS = ("settings", "model")  # parameters that hold several training settings
 _PATHS = ("data", "checkpoint", "trained_run", "i3d", "cache", "output", "start", "data.panoramas")
-_PATHS_OR_NAMES = ("flow_completion", "depth_completion", "data.flow")
+_PATHS_OR_NAMES = ("flow_completion", "depth_completion", "data.flow", "data.depth")
+_NOT_FOR_EVERY_RUN = {"modify", "consistency"}  # beside the training settings
 _PLACES = ("output", "cache", "device", "workers", "save_every")  # change how a run is done, and not what it finds
 
 
@@ -92,12 +94,25 @@ class BaseExperiment(Checked):
     def trains(self) -> bool:
         return not (self.method or self.checkpoint)
 
+    @property
+    def _changes(self) -> dict[str, Any]:
+        """The training settings that the parameters give, by their full names."""
+        given = {long: getattr(self, short) for short, long in self.SHORT.items()}
+        return self.settings | {name: value for name, value in given.items() if value not in (None, "")}
+
+    @cached_property
+    def data_settings(self) -> Data:
+        """Those of the training. A method that trains nothing takes its tests' size from them too."""
+        if self.trains:
+            return self.training.data
+        own = {name.removeprefix("data."): value for name, value in self._changes.items() if name.startswith("data.")}
+        return Data.checked(**dict(choose(self.preset).data) | own)
+
     @cached_property
     def training(self) -> TrainSettings:
-        """The preset with the changes. A method that trains nothing takes only its tests' size from it."""
-        given = {long: value for short, long in self.SHORT.items() if (value := getattr(self, short)) not in (None, "")}
-        changes = self.settings | given | {"seed": self.seed, "device": self.device, "validate_untrained": True}
-        if self.modify and self.trains:
+        """The preset with the changes."""
+        changes = self._changes | {"seed": self.seed, "device": self.device, "validate_untrained": True}
+        if self.modify:
             file, function = plugins.split(self.modify)
             changes["model.modified_by"] = f"{file.name}:{function}"
         return self._choose(changes)
@@ -112,19 +127,21 @@ class BaseExperiment(Checked):
     def ignored(self, names: Collection[str]) -> list[str]:
         """Those of `names` that could have no effect: settings that this network lacks, or that only training reads."""
         every = set(map(self._short, TrainSettings.names())) - {"seed", "device", "cache"}
-        has = set(map(self._short, flattened(self.training.model_dump())))
-        read = has | {"modify"} if self.trains else self._read_without_training()
-        return [name for name in names if name in every | {"modify"} and name not in read]
+        if self.trains:
+            read = {*map(self._short, flattened(self.training.model_dump())), "modify"}
+        else:
+            read = self._read_without_training()
+        return [name for name in names if name in every | _NOT_FOR_EVERY_RUN and name not in read]
 
     @classmethod
     def is_about_the_network(cls, name: str) -> bool:
         """Whether a parameter says what a network is or what it learns. To ignore it would be to report a falsehood."""
-        return name == "modify" or cls.SHORT.get(name, name).startswith(("model.", "loss."))
+        return name in _NOT_FOR_EVERY_RUN or cls.SHORT.get(name, name).startswith(("model.", "loss."))
 
     def no_effect(self, name: str) -> str:
         """The reason why the parameter `name` is `ignored`."""
         if self.trains:
-            return f"the network {self.training.model.network} has no setting {name}"
+            return f"{self.training.model.network} has no setting {name}"
         return f"{name} has no effect beside {'method' if self.method else 'checkpoint'}"
 
     def resolved(self) -> dict[str, Any]:
@@ -191,6 +208,7 @@ class Experiment(BaseExperiment):
     guidance: bool | None = None
     sphere_padding: bool | None = None
     transformer: bool | None = None
+    consistency: str = ""
 
     test_data: list[str] = Field(default_factory=list)
     test_clips: int | None = Field(default=None, ge=1)
@@ -208,12 +226,13 @@ class Experiment(BaseExperiment):
     @cached_property
     def tests(self) -> dict[str, Protocol]:
         """The test sets by name: by default, what training holds out."""
-        data, tests = self.training.data, {}
+        data, tests = self.data_settings, {}
         sizes = {"frames": self.test_frames, "width": self.test_width, "seed": self.test_seed}
         given = {name: value for name, value in sizes.items() if value is not None}
         usual = {
             "frames": 100 if self.preset == "paper" else data.frames,
             "width": data.width,
+            "low_resolution": data.low_resolution,
         }
         for source in self.test_data or [self.data or GENERATED]:
             path = None if source == GENERATED else Path(source).expanduser()
@@ -226,12 +245,26 @@ class Experiment(BaseExperiment):
 
     def fill_settings(self, checkpoint: Path | None = None) -> Settings:
         """How one of our methods fills the tests: with `checkpoint`, or with the one that the parameters name."""
-        fields: dict[str, Any] = {"flow": self.training.data.flow, "fill": "smooth"}
-        fields |= {"method": self.method} if self.method else {}
-        fields |= {"checkpoint": checkpoint or self.checkpoint} if checkpoint or self.checkpoint else {}
-        fields |= {"epsilon": self.epsilon} if self.epsilon else {}
-        fields |= {"consistency": "euclidean"} if self.geodesic is False and not self.trains else {}
+        if self.consistency and self.geodesic is not None:
+            raise InputError("geodesic and consistency both choose the consistency test: give one")
+        given = {
+            "method": self.method,
+            "checkpoint": checkpoint or self.checkpoint,
+            "epsilon": self.epsilon,
+            "consistency": "euclidean" if self.geodesic is False and not self.trains else self.consistency,
+            "flow": self.data_settings.flow,
+            "depth": self._depth_for_tests(),
+        }
+        fields = {"fill": "smooth"} | {name: value for name, value in given.items() if value}
         return Settings.checked(**fields)
+
+    def _depth_for_tests(self) -> str | None:
+        """The depth that the network trained with, unless that is a folder of maps, which belong to other clips."""
+        if not (self.trains and getattr(self.training.model, "reads_depth", False)):
+            return None
+        source = self.training.data.depth
+        is_maps = Path(source).is_dir() and not Path(source, "config.json").exists()
+        return None if is_maps else source
 
     @property
     def is_own_method(self) -> bool:
@@ -250,18 +283,15 @@ class Experiment(BaseExperiment):
         chosen = choose(self.preset, **changes)
         if chosen.model.network not in NETWORKS:
             raise InputError(f"{chosen.model.network} fills no frames, so an experiment cannot score it")
-        for switch in _SWITCHES:
-            if getattr(self, switch) and not getattr(chosen.model, switch):
-                raise InputError(f"{chosen.model.network} has no {switch} to turn on")
-        drawn = chosen.data.examples if chosen.steps is None else chosen.steps * chosen.batch
+        drawn = chosen.data.examples if chosen.steps is None else chosen.steps * chosen.batch  # more would go unused
         return choose(self.preset, **changes | {"data.examples": min(drawn, chosen.data.examples)})
 
     def _read_without_training(self) -> set[str]:
-        read = {"data", "data.frames", "data.width"}
+        read = {"data", "data.frames", "data.width", "data.low_resolution"}
         if not (self.is_own_method or self.method == "telea"):
             read |= {"data.flow", "epsilon"}
         if self.method == "gfcip":
-            read.add("geodesic")
+            read |= {"geodesic", "consistency"}
         if self.checkpoint:
             read.add("modify")
         return read

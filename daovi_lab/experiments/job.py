@@ -19,7 +19,6 @@ from .._support import revision
 from .._support.devices import usable_device
 from .._support.errors import InputError
 from .._support.outputs import Claim, claim_folder, staged
-from .._support.settings import Settings
 from ..media import Frame, Hole
 from ..show.pictures import shrunk
 from .cases import Case, Protocol, export_cases, exported_files, find_cases
@@ -30,7 +29,7 @@ from .metrics import METRICS, ClipScores, score_clip
 from .report import report
 
 TABLE, REPORT = "clips.csv", "report.html"
-DEFAULT_METHODS: dict[str, AnyMethod] = {name: {"method": name} for name in ("propagate", Settings.checked().method)}
+DEFAULT_METHODS: dict[str, AnyMethod] = {name: {"method": name} for name in ("propagate", "blend")}
 SAMPLE_WIDTH = 640
 
 
@@ -60,8 +59,6 @@ def evaluate(
         )
     folder = None if output is None else Path(output).expanduser()
     with claim_folder(folder, (TABLE, REPORT), overwrite=overwrite, shared=True) if folder else nullcontext() as claim:
-        if claim:
-            claim.resumable = any(claim.workspace.iterdir())  # an earlier attempt has kept something
         names = [case.name for case in cases]
         prepared = {str(name): prepare(method, names, device) for name, method in methods.items()}
         weights, extractors = Path(i3d).expanduser() if i3d else None, dict[str, FeatureExtractor]()
@@ -185,7 +182,7 @@ class _Scoring:
         identity = self.methods[method].identity
         if self.claim is None or identity is None:
             return self._new(method, clip, truth, holes)
-        path = self.claim.workspace / f"{revision.digest(self.conditions, identity, clip)}.safetensors"
+        path = self.claim.workspace / "scores" / f"{revision.digest(self.conditions, identity, clip)}.safetensors"
         if not path.exists():
             self._new(method, clip, truth, holes).save(path)
         self.claim.resumable = True

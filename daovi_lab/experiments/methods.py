@@ -66,6 +66,7 @@ def stamped(settings: Mapping[str, Any]) -> dict[str, Any]:
 
     def known(name: str, value: Any) -> Any:
         named_file = name in ("flow", "data.flow") and checkpoint_file(Path(value)).is_file()
+        named_file |= name in ("depth", "data.depth") and isinstance(value, str) and Path(value).is_dir()
         if not (named_file or isinstance(value, Path)) or str(value) == "shipped":
             return value
         path = Path(value).expanduser()

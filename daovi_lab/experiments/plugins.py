@@ -8,15 +8,20 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from random import Random
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import default_collate
 
 from .. import nets
 from .._support.errors import InputError, suggestion
-from ..nets.checkpoints import Modify, checkpoint_file, read_tensors
-from ..training import Task, TrainSettings, choose, train_with
+from ..nets.checkpoints import Modify
+from ..training import Task, TrainSettings
+from ..training.distributed import ProcessGroup
+from ..training.examples import Cache
+from ..training.settings import Data, Loss
 from .train import make_task
 
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
@@ -80,25 +85,24 @@ def load_modification(name: str) -> Modify:
     return modify
 
 
-def check_modification(name: str, settings: TrainSettings, checkpoint: Path | None) -> None:
+def check_modification(name: str, network: nets.FamilyArchitecture | Path, width: int) -> None:
     """Refuse a function that adds what the network never uses, or changes nothing. A misspelt name does either.
 
-    It compares one pass over a training sample with and without the function: for the network that the
-    `settings` describe, or for the one in the `checkpoint`.
+    It compares one pass over a training sample of this `width` with and without the function. The `network` is the
+    architecture of one that is to be trained, or a checkpoint.
     """
-    modify, model = load_modification(name), settings.model.model_dump()
-    if checkpoint:
-        model = read_tensors(checkpoint_file(checkpoint.expanduser()))[1]["architecture"]
-    original, batch = _task_and_sample(model, settings.data.width)
+    modify = load_modification(name)
+    design = nets.load_inpainter(network, modify).design if isinstance(network, Path) else network
+    original, batch = _task_and_sample(design, width)
     with torch.no_grad():
         for parameter in original.network.parameters():  # layers that start at zero would hide a change behind them
             parameter.add_(0.02 * torch.randn_like(parameter))
-    if checkpoint and not model.get("modified_by"):
-        original.network = nets.load_network(checkpoint)
+    if isinstance(network, Path) and not design.modified_by:
+        original.network = nets.load_inpainter(network)
     modified = deepcopy(original)
     before = _Trace.of(original, batch)
-    if checkpoint:
-        modified.network = nets.load_network(checkpoint, modify)
+    if isinstance(network, Path):
+        modified.network = nets.load_inpainter(network, modify)
     else:
         modify(modified.network)
     try:
@@ -160,29 +164,11 @@ def _leaves(loss: Tensor) -> list[Tensor]:
     return [node.variable for node in nodes if hasattr(node, "variable")]
 
 
-class _FirstBatch(Exception):
-    """Ends a training run before its first pass, and carries the task and the batch out of it."""
-
-
-def _task_and_sample(model: dict[str, Any], width: int) -> tuple[Task, Any]:
-    """An untrained network's task, and one sample of a generated scene just as the training loop would pass it."""
-
-    def stop(task: nn.Module, arguments: tuple[Any, ...]) -> NoReturn:
-        task._forward_pre_hooks.clear()
-        raise _FirstBatch(task, *arguments)
-
-    def make(settings: TrainSettings) -> Task:
-        task = make_task(settings)
-        task.register_forward_pre_hook(stop)
-        return task
-
-    frozen = {name: "shipped" for name in ("flow_completion", "depth_completion") if model.get(name)}
-    frames = model["local_frames"] + model["reference_frames"]
-    data = {"examples": 1, "validation_examples": 1, "frames": frames, "width": width}
-    settings = choose("paper", model=model, data=data, batch=1, workers=0, device="cpu", **frozen)
+def _task_and_sample(design: nets.FamilyArchitecture, width: int) -> tuple[Task, Any]:
+    """An untrained network's task, and a batch of one sample from a generated scene."""
+    data = Data(examples=1, validation_examples=1, frames=design.frames, width=width)
+    task = make_task(TrainSettings().model_copy(update={"model": design, "data": data, "loss": Loss(adversarial=0)}))
     with tempfile.TemporaryDirectory() as folder:
-        try:
-            train_with(Path(folder), settings, make)
-        except _FirstBatch as first:
-            return first.args
-    raise AssertionError("training made no pass")
+        cache = Cache(Path(folder), shared=False)
+        (example,) = task.examples(task.sources(data)[0], range(1), data, cache, ProcessGroup(), progress=False)
+        return task, default_collate([task.draw(example, Random(0))])

@@ -20,11 +20,12 @@ from .._support.devices import best_device, usable_device
 from .._support.errors import InputError, check_file
 from .._support.outputs import staged
 from .._support.values import flattened
+from ..nets.catalogue import from_version_1
 from ..nets.checkpoints import Modify, read_tensors
 from ..removal.method import Method
 from ..training import Trained, TrainSettings, train_with
 from ..training.examples import Cache
-from ..training.run_folder import Record
+from ..training.run_folder import Record, stored_settings
 from ..training.settings import MAY_CHANGE
 from . import plugins
 from .cases import Protocol
@@ -52,8 +53,9 @@ def check(experiment: BaseExperiment) -> None:
         else:
             stereo.load_method(experiment.method or None, experiment.checkpoint)
         if experiment.modify:
+            width = experiment.data_settings.width
             checkpoint = Path(experiment.checkpoint) if experiment.checkpoint else None
-            plugins.check_modification(experiment.modify, experiment.training, checkpoint)
+            plugins.check_modification(experiment.modify, checkpoint or experiment.training.model, width)
     experiment.check_tests()
 
 
@@ -86,18 +88,14 @@ def trained_elsewhere(folder: Path, settings: TrainSettings) -> Trained:
         log = [json.loads(line) for line in (folder / LOG).read_bytes().splitlines()]
         last = [record for record in log if "spent" in record][-1]
         finished = last["spent"] >= 1 and last["step"] == notes["step"]
-        found = settings.model_copy(update={"model": type(settings.model).checked(**notes["architecture"])})
-        if (folder / DESCRIPTION).exists():
-            described = TrainSettings.checked(**json.loads((folder / DESCRIPTION).read_bytes())["settings"])
-            found = described.model_copy(update={"model": found.model})
-    except InputError as error:
-        raise InputError(f"{folder} holds another run: {error}") from None
+        model = from_version_1(notes["architecture"]) if notes["version"] == 1 else notes["architecture"]
     except (ValueError, LookupError, TypeError):
         raise InputError(f"{folder} does not hold the files of a training run, or they are damaged") from None
     if not finished:
         raise InputError(f"{folder} holds a run that is not finished: its checkpoint is from step {notes['step']}")
-    if settings.minutes is None:
-        found = found.model_copy(update={"steps": notes["step"]})
+    found = stored_settings(folder) if (folder / DESCRIPTION).exists() else settings
+    steps = notes["step"] if settings.minutes is None else found.steps
+    found = found.model_copy(update={"model": nets.architecture_of(model), "steps": steps})
     ours, theirs = _portable(settings), _portable(found)
     for name in ours:
         if theirs.get(name) != ours[name]:
@@ -108,7 +106,11 @@ def trained_elsewhere(folder: Path, settings: TrainSettings) -> Trained:
 def _portable(settings: TrainSettings) -> dict[str, Any]:
     """What a run learns from. Paths differ between machines, so of those only whether there is one."""
     learned_from = flattened(settings.model_dump(exclude=MAY_CHANGE - {"steps", "minutes"}))
-    return {name: "a path" if isinstance(value, Path) else value for name, value in learned_from.items()}
+    return {name: "a path" if _is_path(value) else value for name, value in learned_from.items()}
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, Path) or (isinstance(value, str) and Path(value).is_absolute())
 
 
 def validation(trained: Trained) -> dict[str, float]:
@@ -168,7 +170,7 @@ def _frozen(protocol: Protocol, experiment: Experiment) -> dict[str, Any]:
     """The fields of a protocol that reads the same clips and masks from the cache, already rendered or shrunk."""
     if protocol.is_exported:
         return protocol.model_dump(exclude_unset=True)
-    folder = _examples(experiment).folder / f"test-{revision.digest(stamped(protocol.model_dump()))}"
+    folder = _examples(experiment).path("test", stamped(protocol.model_dump())).with_suffix("")
     with _alone(folder):
         if not folder.exists():
             export_test_set(folder, **protocol.model_dump())
@@ -180,7 +182,7 @@ def _cache(experiment: BaseExperiment) -> Path:
 
 
 def _examples(experiment: BaseExperiment) -> Cache:
-    return Cache(_cache(experiment) / f"data-{revision.revision(revision.EXAMPLES)}", shared=True)
+    return Cache(_cache(experiment) / "data", shared=True)
 
 
 def _alone(folder: Path) -> FileLock:

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 
 from .. import sphere, stereo
 from .._support.errors import InputError
-from ..nets import RigMethod
+from ..nets import PairArchitecture, RigArchitecture, RigMethod
 from ..stereo import Capture, Recording
 from ..training import TrainSettings, choose
 from .cases import training_data_of
@@ -20,7 +20,6 @@ from .methods import stamped
 
 FIRST_SEED = 10**15  # of the generated test scenes, far from any that training draws
 SCORED = 45  # degrees from the horizon
-RIG_NETWORKS, PAIR_NETWORKS = ("sweepnet", "omnimvs", "romnistereo"), ("raft", "raft-stereo")
 
 
 class StereoExperiment(BaseExperiment):
@@ -56,7 +55,7 @@ class StereoExperiment(BaseExperiment):
     @property
     def has_rig(self) -> bool:
         """False for the networks that match a pair of flat pictures. Their only score is the validation's."""
-        return not self.trains or self.training.model.network in RIG_NETWORKS
+        return not self.trains or isinstance(self.training.model, RigArchitecture)
 
     def check_tests(self) -> None:
         if self.has_rig:
@@ -68,7 +67,7 @@ class StereoExperiment(BaseExperiment):
         if self.modify:
             raise InputError("modify is for the networks that fill frames")
         chosen = choose(self.preset, **{"model": self.model} | changes)
-        if chosen.model.network not in (*RIG_NETWORKS, *PAIR_NETWORKS):
+        if not isinstance(chosen.model, RigArchitecture | PairArchitecture):
             raise InputError(f"{chosen.model.network} matches no pictures, so a stereo experiment cannot score it")
         return chosen
 

@@ -75,9 +75,9 @@ class RigTask(ListedTask):
             return found[: data.examples], found[data.examples :]
         recording = stereo.open_data_set(data.clips.expanduser())
         state = f"{stamp(recording.folder)} {recording.rig.positions.tolist()} {recording.rig.min_depth}"
-        found = [source(f"{name} {state}", partial(recording.capture, name)) for name in recording.names]
-        held_out = min(data.validation_examples, max(len(found) // 10, 1))
-        return (found[:-held_out] or found)[: data.examples], found[-held_out:]
+        frames = {name: source(f"{name} {state}", partial(recording.capture, name)) for name in recording.names}
+        training, held_out = ([frames[name] for name in names] for names in recording.split())
+        return training[: data.examples], held_out[-data.validation_examples :]
 
     def forward(self, batch: Sample) -> dict[str, Tensor]:
         return self.network.loss(*batch)

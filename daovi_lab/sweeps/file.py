@@ -15,7 +15,7 @@ from .._support.settings import Checked
 from .._support.shipped import SWEEPS
 from .._support.values import flattened, read_yaml
 
-FORMAT_VERSION = 2  # in version 1, the method that is now `blend` was called `daovi`
+FORMAT_VERSION = 2  # in version 1, the method `blend` was called `daovi`, and some presets differed
 MAX_RUNS = 2000
 
 Parameters = dict[str, Any]

@@ -97,12 +97,16 @@ class Notebook:
                 raise InputError(f"no arm uses {name}: {reason}")
         return prepared
 
+    def bare_experiment(self, given: Parameters) -> BaseExperiment:
+        """With only those of the `given` parameters that choose its network or method. It knows what others it has."""
+        assert self.kind
+        return self.kind.of(self._with_defaults({name: given[name] for name in _CHOOSE_THE_NETWORK if name in given}))
+
     def _ignored(self, shared: Parameters, arm: Arm) -> dict[str, str]:
         """The `shared` parameters that would have no effect in this arm, with the reasons. Its own are refused."""
         if not self.kind:
             return {}
-        given = shared | arm.parameters
-        bare = self.kind.of(self._with_defaults({name: given[name] for name in _CHOOSE_THE_NETWORK if name in given}))
+        bare = self.bare_experiment(shared | arm.parameters)
         if own := bare.ignored(arm.parameters):
             raise InputError(bare.no_effect(own[0]))
         return {name: bare.no_effect(name) for name in bare.ignored(shared)}

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,12 +12,12 @@ from typing import Any
 
 from .._support import revision
 from .._support.errors import InputError
-from .._support.settings import Settings
 from .._support.shipped import NOTEBOOKS
 from .._support.values import flattened
 from ..experiments import Experiment, runs
 from ..experiments.experiment import BaseExperiment
 from ..experiments.methods import stamped
+from ..training.presets import choose_settings
 from .file import Arm, Parameters, SweepFile, find_file, parameters_in, read_file
 from .notebook import Notebook
 from .run import Run
@@ -64,10 +65,10 @@ def _plan(typed: Mapping[str, Any], home: Path, folder: Path, changes: Mapping[s
     seeds = sweep.seeds if "seed" in notebook.defaults else sweep.seeds[:1]
     watched = {"a watched file": revision.digest([_state(origin("watch") / each.expanduser()) for each in sweep.watch])}
 
-    notes: list[str] = []
+    meant, notes = arms, list[str]()
     if sweep.version == 1 and notebook.kind is Experiment:
-        arms, notes = _in_version_1(arms, shared, changed)
-    prepared, places = notebook.prepare(shared | changed, arms), _folder_names(arms)
+        meant, notes = _in_version_1(arms, shared, changed, notebook)
+    prepared, places = notebook.prepare(shared | changed, meant), _folder_names(arms)
     planned, trainings = [], {}
     for seed in seeds:
         for arm in (arm for arm in arms if seed == seeds[0] or not arm.apart):
@@ -92,23 +93,38 @@ def _plan(typed: Mapping[str, Any], home: Path, folder: Path, changes: Mapping[s
     return Plan(arms, sweep.reference or arms[0].name, list(dict.fromkeys(typed_names)), planned, trainings, notes)
 
 
-def _in_version_1(arms: list[Arm], shared: Parameters, changed: Parameters) -> tuple[list[Arm], list[str]]:
-    """The arms as a file of version 1 meant them, and a note on each that this alters."""
-    meant, notes = [], []
+def _in_version_1(
+    arms: list[Arm], shared: Parameters, changed: Parameters, notebook: Notebook
+) -> tuple[list[Arm], list[str]]:
+    """The arms as a file of version 1 meant them, and a note on what that alters."""
+    meant, differences = [], []
     for arm in arms:
-        given = shared | changed | arm.parameters
-        is_from_the_file = "method" in arm.parameters or "method" not in changed
-        if given.get("method") != "daovi" or not is_from_the_file:
-            meant.append(arm)
-        elif given.get("checkpoint"):  # it knows its own method
-            meant.append(replace(arm, parameters=arm.parameters | {"method": ""}))
-        else:
-            meant.append(replace(arm, parameters=arm.parameters | {"method": Settings.checked().method}))
-            notes.append(
-                f"The arm {arm.name!r} runs the method blend, which sweep files of version 1 call daovi."
-                " For the paper's network, put `version: 2` in the file."
-            )
-    return meant, notes
+        given, own = shared | changed | arm.parameters, dict(arm.parameters)
+        # Then `daovi` named the blend's network too. A checkpoint and a preset each know which of the two they are.
+        if given.get("method") == "daovi" and ("method" in own or "method" not in changed):
+            own["method"] = "" if given.get("checkpoint") else "blend"
+            differences.append("the method daovi is today's blend")
+        if given.get("network") == "daovi" and given.get("preset") in ("small", "tiny"):
+            own["network"] = "blend"
+        with suppress(InputError):  # `prepare` reports it, with the arm's name
+            bare = notebook.bare_experiment(given | own)
+            if earlier := _earlier_preset(bare, given):
+                own |= earlier
+                differences.append(f"the preset {bare.preset} has its earlier settings")
+        meant.append(replace(arm, parameters=own))
+    note = "The sweep file does not say `version: 2`, so it is read as version 1: "
+    note += ", and ".join(dict.fromkeys(differences)) + "."
+    return meant, [note] if differences else []
+
+
+def _earlier_preset(bare: BaseExperiment, given: Parameters) -> Parameters:
+    """The settings in which the preset of version 1 differed, without those that are `given` or the notebook sets."""
+    then, now = (flattened(choose_settings(bare.preset, None, {}, version_1=old).model_dump()) for old in (True, False))
+    earlier = bare.spelled({name: value for name, value in then.items() if value != now[name]})
+    overruled = {*given, *bare.model_fields_set, *bare.settings, *bare.ignored(earlier)}
+    if given.get("minutes") or "minutes" in bare.model_fields_set:  # a budget in time replaces the preset's steps
+        overruled.add("steps")
+    return {name: value for name, value in earlier.items() if name not in overruled}
 
 
 def with_trained_runs(planned: Plan, folder: Path) -> Plan:

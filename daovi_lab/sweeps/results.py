@@ -15,8 +15,9 @@ from pydantic import BaseModel, Field, ValidationError
 from .._support.errors import InputError, check_file, check_version, suggestion
 from .._support.parameters import WHOLE, Figures, on_test
 from .._support.shipped import RESULTS
-from ..experiments import METRICS
+from ..experiments.evaluation import ZONES
 from ..experiments.intervals import Difference, Interval
+from ..experiments.metrics import METRICS, Metric
 from ..show import Table
 from ..training.clips import SWEEP
 from .plan import Plan
@@ -24,6 +25,7 @@ from .run import DONE, FORMAT_VERSION, Outcome
 
 MAX_BYTES = 1_000_000_000
 HEADLINE = ("ws_psnr", "hole_psnr", "mae")
+_KNOWN = METRICS | {name: Metric(f"Hole PSNR {low}–{high}°", 2, "in dB") for name, (low, high) in ZONES.items()}
 
 
 class Row(BaseModel):
@@ -206,7 +208,7 @@ def by_clip(run: Row, metric: str, test: str) -> dict[str, float]:
 
 
 def title(metric: str) -> str:
-    return METRICS[metric].title if metric in METRICS else metric
+    return _KNOWN[metric].title if metric in _KNOWN else metric
 
 
 def _table(rows: list[dict[str, float]]) -> NDArray[Any]:
@@ -216,4 +218,4 @@ def _table(rows: list[dict[str, float]]) -> NDArray[Any]:
 
 
 def _style(metric: str) -> str:
-    return f".{METRICS[metric].digits}f" if metric in METRICS else ".4g"
+    return f".{_KNOWN[metric].digits}f" if metric in _KNOWN else ".4g"

@@ -7,7 +7,7 @@ import pytest
 from daovi_lab import InputError, nets
 from daovi_lab.experiments import Experiment, plugins, runs
 
-TINY = {"data.examples": 2, "data.validation_examples": 1, "data.frames": 6, "data.width": 64}
+TINY = {"data.examples": 2, "data.validation_examples": 1, "data.frames": 8, "data.width": 64}
 PARTS = """
 import torch
 from torch import nn
@@ -65,7 +65,7 @@ def test_a_change_without_effect_is_refused(modified, body, message):
 )
 def test_a_change_with_an_effect_passes(modified, body):
     experiment = modified(body)
-    assert plugins.check_modification(experiment.modify, experiment.training, None) is None
+    assert plugins.check_modification(experiment.modify, experiment.training.model, 64) is None
 
 
 def test_a_module_of_ones_own_is_trained_scored_and_never_dropped(modified):

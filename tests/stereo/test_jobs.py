@@ -13,6 +13,7 @@ from rigging import room, write
 
 import daovi_lab as dl
 from daovi_lab import InputError, experiments, media, motion, nets, sphere, stereo
+from daovi_lab.experiments import runs
 from daovi_lab.experiments.train import make_task
 
 RIGS = FOOTAGE.parent / "rigs"
@@ -119,6 +120,29 @@ def test_a_data_set_laid_out_as_omnithings_trains_and_scores(tmp_path):
     trained = dl.train(tmp_path / "run", "romnistereo", steps=2, data={"clips": folder, "width": 160})
     report = dl.rig_depth(folder, tmp_path / "out", checkpoint=trained.checkpoint, depth_width=160, band=20)
     assert report.frames == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers", "scored"),
+    [
+        ("mine", range(1, 21), [19, 20]),
+        ("OmniThings", [1, 4096, 4097, 5120, 5121], [4097, 5120]),
+        ("sunny", [700, 701], [701]),
+    ],
+)
+def test_a_rig_network_is_never_scored_on_a_frame_that_it_trains_on(tmp_path, name, numbers, scored):
+    folder = write(tmp_path / name, "omnimvs", frames=len(numbers))
+    (folder / "omnidepth_gt_640").mkdir()
+    for index, number in enumerate(numbers):
+        Image.fromarray(room().truth.numpy()).save(folder / "omnidepth_gt_640" / f"{number:05}.tiff")
+        for frame in list(folder.glob(f"cam*/{index:04}.png")):
+            frame.rename(frame.with_stem(f"{number:05}"))
+    given = {"data": str(folder), "test_data": str(folder), "width": 160}
+    settings = experiments.StereoExperiment.checked(**given).training
+    learned = [int(source.identity.split()[1]) for source in make_task(settings).sources(settings.data)[0]]
+    rows = runs.score_rig(experiments.StereoExperiment.checked(method="sweep", **given))[name]
+    assert list(map(int, rows)) == scored
+    assert learned == [number for number in numbers if number not in scored]
 
 
 def test_the_shipped_sweep_runs(tmp_path):

@@ -28,7 +28,7 @@ def planned(tmp_path):
 def write_clips(folder, count):
     for clip in range(count):
         (folder / f"clip{clip:02}").mkdir(parents=True)
-        for frame in range(6):
+        for frame in range(8):
             Image.fromarray(np.full((32, 64, 3), clip, np.uint8)).save(folder / f"clip{clip:02}" / f"{frame}.png")
 
 
@@ -81,9 +81,12 @@ def test_a_grid_crosses_the_arms_and_leaves_those_apart_alone(planned):
         ("version: 3\nnovelty: 1", "newer daovi-lab"),
         ("method: propogate", "did you mean 'propagate'"),
         ("arms: {a: {method: daovi, odafp: off}}", "odafp has no effect beside method"),
-        ("network: sttn\ngfcip: on", "no gfcip to turn on"),
+        ("network: sttn\ngfcip: on", "sttn has no setting gfcip"),
         ("arms: {a: {method: telea, epsilon: 2}}", "epsilon has no effect beside method"),
         ("odafp: off\narms: {a: {method: telea}, b: {method: gfcip}}", "no arm uses odafp"),
+        ("arms: {a: {model.spheres: 8}}", "daovi has no setting model.spheres"),
+        ("arms: {a: {consistency: euclidean}}", "daovi has no setting consistency"),
+        ("notebook: stereo_experiment.ipynb\nloss.hole: 5", "no arm uses loss.hole"),
         ("trained_run: somewhere", "--trained"),
         ("notebook: stereo_experiment.ipynb\npreset: tiny", "matches no pictures"),
         ("notebook: stereo_experiment.ipynb\nmodel: {chanels: 8}", "did you mean 'model.channels'"),

@@ -21,7 +21,7 @@ from daovi_lab.experiments import Experiment, runs
 from daovi_lab.sweeps import run as running
 
 COMMAND = [sys.executable, "-m", "daovi_lab", "sweep"]
-TINY = {"data.examples": 2, "data.validation_examples": 1, "data.frames": 6, "data.width": 64}
+TINY = {"data.examples": 2, "data.validation_examples": 1, "data.frames": 8, "data.width": 64}
 
 
 def rows_of(folder):
@@ -120,9 +120,8 @@ def test_runs_side_by_side_are_shown_different_gpus(tmp_path, monkeypatch):
 def test_the_smoke_sweep_shares_its_data_and_plain_papermill_repeats_its_figures(tmp_path):
     results = sweeps.sweep("smoke", tmp_path / "out")
     assert len(results.runs) == 5 and not results.unfinished
-    (data,) = (tmp_path / "out" / "cache").glob("data-*")
-    counts = {kind: len(list(data.glob(f"{kind}-*"))) for kind in ("frames", "flow", "test", "pair")}
-    assert counts == {"frames": 3, "flow": 3, "test": 1, "pair": 3 * 5}
+    counts = {kind: len(list(tmp_path.glob(f"out/cache/data/{kind}-*"))) for kind in ("clip", "test", "pair")}
+    assert counts == {"clip": 3, "test": 1, "pair": 3 * 7}
     first, second = (run.figures for run in results.arms["without ODAFP"])
     assert first != second
     assert nets.load_inpainter(tmp_path / "out" / "runs" / "without-odafp" / "seed-1").odafp is None
@@ -135,8 +134,8 @@ def test_the_smoke_sweep_shares_its_data_and_plain_papermill_repeats_its_figures
 
 
 def test_runs_trained_elsewhere_are_checked_and_scored_and_never_trained_again(tmp_path):
-    file, cluster = tmp_path / "mine.yaml", tmp_path / "cluster"
-    file.write_text(json.dumps(TINY | {"steps": 2, "test_clips": 2, "seeds": 2, "arms": {"My arm": {"lr": 2e-3}}}))
+    file, cluster, arms = tmp_path / "mine.yaml", tmp_path / "cluster", {"My arm": {"lr": 2e-3}}
+    file.write_text(json.dumps(TINY | {"version": 2, "steps": 2, "test_clips": 2, "seeds": 2, "arms": arms}))
     settings = sweeps.export_training(file, cluster)
     assert [(name, own.seed, own.learning_rate) for name, own in settings.items()] == [
         ("my-arm/seed-0", 0, 2e-3),
@@ -148,7 +147,8 @@ def test_runs_trained_elsewhere_are_checked_and_scored_and_never_trained_again(t
     assert [run.status for run in results.runs] == ["done", "pending"] and "is missing" in results.runs[1].error
     assert not (tmp_path / "out" / "cache" / "networks").exists()
     here = Experiment.checked(steps=2, test_clips=2, lr=2e-3, settings=TINY, cache=str(tmp_path / "out" / "cache"))
-    assert runs.score(here, runs.train(here))["generated"].figures(runs.METHOD) == results.runs[0].figures["generated"]
+    figures = runs.score(here, runs.train(here))["generated"].figures(runs.METHOD)
+    assert results.values("My arm", "hole_psnr")[0] == {clip: own["hole_psnr"] for clip, own in figures.items()}
     assert "seed 0: done" in sweeps.rehearse(file, tmp_path / "out")
 
     def refused(message, **changes):
