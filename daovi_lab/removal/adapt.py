@@ -28,8 +28,8 @@ from ..training.loop import fit, validate
 from ..training.presets import choose
 from ..training.run_folder import RunFolder
 from .blend_task import BlendTask
+from .frames import blank
 from .method import Method
-from .sizes import blank
 
 SEGMENT = 24  # frames
 MAX_SEGMENTS = 16
@@ -65,7 +65,7 @@ def adapt(method: Method, footage: Footage, frames: Iterable[tuple[Frame, Hole]]
 
     with tempfile.TemporaryDirectory(prefix="daovi-lab-adapt-") as scratch, torch.random.fork_rng([]):
         cache = Cache(Path(scratch), shared=False)
-        segments = _store_segments(frames, footage, length, method.working_size(footage.size), cache)
+        segments = _store_segments(frames, footage, length, method.quality.working_size(footage.size), cache)
         began = time.perf_counter()
 
         @torch.no_grad()

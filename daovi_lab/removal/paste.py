@@ -1,4 +1,7 @@
-"""Bring a hole that was filled at the working size up to the frame's own, with fine detail from the stored frames."""
+"""Upsample a hole that was filled at the working size, and add fine detail from the stored frames.
+
+A *cell* is a pixel of the working size. The detail of a source is its full-size colours minus its upsampled ones.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,12 +17,12 @@ from torch import Tensor
 from .. import media, sphere
 from ..media import Edit, Frame
 from ..sphere import Size, size_of
-from .shot import Sources
-from .sizes import Band, Outline
-from .slots import Slot
+from .chain import Sources
+from .frames import BufferedFrame, CroppedMask, RowCrop
 
-STRIP = 14  # rows of the working size that are enlarged at a time
+STRIP = 14  # rows of the working size that are upsampled at a time
 OVERSAMPLING = 1.2  # towards a pole, columns are thinned out until they are this much denser than at the equator
+_WORTH_THINNING = 0.75  # the density below which they are
 _FAINT = 0.06  # a source with less weight than this is not worth reading at full size
 _GAP = 8  # columns of the working size: a strip is split where its hole has a wider gap
 
@@ -29,40 +32,42 @@ Noise = Callable[[Size], Floats]  # (h, w, 3), in the frame's levels
 
 @dataclass(frozen=True)
 class Layer:
-    """Pixels of the working size whose detail can be read, with `weight` (N,), from the band `stored(frames_away)`."""
+    """Pixels of the working size whose detail can be read, with `weight` (N,), from the crop `stored(frames_away)`."""
 
     sources: Sources
     weight: Tensor
-    stored: Callable[[int], Band]
+    stored: Callable[[int], RowCrop]
     grain: Noise | None = None
 
 
-def paste(slot: Slot, finished: Tensor, layers: Sequence[Layer] = ()) -> Edit:
+def paste(frame: BufferedFrame, finished: Tensor, layers: Sequence[Layer] = ()) -> Edit:
     """The hole of a frame, taken from `finished` (3, h, w) and, where the frame is larger, from the `layers`."""
-    pixels, finished, outline, top = slot.canvas(), finished.cpu(), slot.outline, slot.outline.rows.start
-    if size_of(finished) == outline.size:
-        pixels[..., :3] = media.to_frames(finished[:, top : outline.rows.stop], pixels.dtype)
-        return Edit(top, pixels, outline.where)
+    pixels, mask, top = frame.canvas(), frame.mask, frame.mask.rows.start
+    if size_of(finished) == mask.size:
+        pixels[..., :3] = media.to_frames(finished[:, top : mask.rows.stop], pixels.dtype)
+        return Edit(top, pixels, mask.where)
     smooth = _padded(finished, pixels.dtype)
     useful = (layer for layer in layers if (layer.weight.abs() > _FAINT).any())
-    details = [_Detail(layer, finished, outline.size, pixels.dtype) for layer in useful]
-    for down, across in _blocks(outline):
-        colours = _enlarged(smooth, down, across)
+    details = [_Detail(layer, finished, mask.size, pixels.dtype) for layer in useful]
+    for down, across in _blocks(mask):
+        colours = _upsampled(smooth, down, across)
         for detail in details:
             detail.add_to(colours, down, across)
         _put(pixels, top, colours, down, across)
-    return Edit(top, pixels, outline.where)
+    return Edit(top, pixels, mask.where)
 
 
-def relight(slot: Slot, key: Band, change: Tensor, grain: Noise | None) -> Edit:
+def paste_relit(frame: BufferedFrame, key: RowCrop, change: Tensor, grain: Noise | None) -> Edit:
     """`paste` for a hole that is all read from one frame, in place: that frame plus a smooth `change` (3, h, w)."""
-    pixels, top = slot.canvas(), slot.outline.rows.start
-    smooth = _padded(change.cpu(), pixels.dtype)
-    for down, across in _blocks(slot.outline):
-        colours = _enlarged(smooth, down, across)
-        colours = colours + grain(colours.shape[:2]) if grain else colours
-        _put(pixels, top, colours, down, across, key.part(down.pixels)[:, across.pixels.start : across.pixels.stop, :3])
-    return Edit(top, pixels, slot.outline.where)
+    pixels, top = frame.canvas(), frame.mask.rows.start
+    smooth = _padded(change, pixels.dtype)
+    for down, across in _blocks(frame.mask):
+        colours = _upsampled(smooth, down, across)
+        if grain:
+            colours = colours + grain(colours.shape[:2])
+        from_key = key.part(down.pixels)[:, across.pixels.start : across.pixels.stop, :3]
+        _put(pixels, top, colours, down, across, from_key)
+    return Edit(top, pixels, frame.mask.where)
 
 
 def _put(pixels: Frame, top: int, colours: Any, down: "_Axis", across: "_Axis", base: Frame | None = None) -> None:
@@ -78,7 +83,8 @@ class _Axis:
     """Evenly spaced samples over some rows or columns of a frame, and their cells at the working size."""
 
     def __init__(self, pixels: range, samples: int, cells_a_pixel: float) -> None:
-        self.pixels, self.step = pixels, len(pixels) / samples * cells_a_pixel
+        self.pixels = pixels
+        self.step = len(pixels) / samples * cells_a_pixel  # in cells
         self.first = pixels.start * cells_a_pixel + self.step / 2  # in cells, from the frame's edge
         places = self.first + self.step * np.arange(samples)
         self.cells = places.astype(int)
@@ -90,25 +96,33 @@ class _Axis:
         self.offsets = ((places[starts] % 1 - 0.5)[:, None] + self.step * np.arange(self.tile)).astype(np.float32)
 
 
-def _blocks(outline: Outline) -> Iterator[tuple[_Axis, _Axis]]:
+def _blocks(mask: CroppedMask) -> Iterator[tuple[_Axis, _Axis]]:
     """Rectangles that cover a hole."""
-    (height, width), (rows, columns) = outline.size, outline.small.shape
-    for top in outline.rows[:: math.ceil(STRIP * height / rows)]:
-        strip = range(top, min(top + math.ceil(STRIP * height / rows), outline.rows.stop))
-        used = np.flatnonzero(outline.within(strip).any(0))
+    height, width = mask.size
+    rows, columns = mask.small.shape
+    strip_height = math.ceil(STRIP * height / rows)
+    for top in mask.rows[::strip_height]:
+        strip = range(top, min(top + strip_height, mask.rows.stop))
+        used = np.flatnonzero(mask.within(strip).any(0))
+        if len(used) == 0:
+            continue
         nearest_equator = min(max(height / 2, strip.start), strip.stop)
         density = OVERSAMPLING * math.sin(math.pi * nearest_equator / height)
-        for run in np.split(used, np.flatnonzero(np.diff(used) > _GAP * width / columns) + 1) if len(used) else ():
+        for run in np.split(used, np.flatnonzero(np.diff(used) > _GAP * width / columns) + 1):
             across = range(int(run[0]), int(run[-1]) + 1)
-            samples = len(across) if density > 0.75 else math.ceil(len(across) * max(density, 2 * columns / width))
-            yield _Axis(strip, len(strip), rows / height), _Axis(across, min(samples, len(across)), columns / width)
+            samples = len(across)
+            if density <= _WORTH_THINNING:  # but each cell keeps two samples
+                samples = min(samples, math.ceil(samples * max(density, 2 * columns / width)))
+            yield _Axis(strip, len(strip), rows / height), _Axis(across, samples, columns / width)
 
 
 def _padded(image: Tensor, dtype: Any) -> Floats:
+    """(3, h, w) in 0 to 1 as (h + 2, w + 2, 3) in the levels of `dtype`."""
     return (sphere.pad(image, 1) * np.iinfo(dtype).max).permute(1, 2, 0).contiguous().numpy()
 
 
-def _enlarged(padded: Floats, down: _Axis, across: _Axis) -> Any:
+def _upsampled(padded: Floats, down: _Axis, across: _Axis) -> Any:
+    """A padded picture of the working size, read bilinearly at the samples of a block."""
     matrix = np.array([[across.step, 0, across.first + 0.5], [0, down.step, down.first + 0.5]])
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(padded, matrix, (len(across.cells), len(down.cells)), None, flags, cv2.BORDER_REPLICATE)
@@ -118,24 +132,30 @@ class _Detail:
     """The fine detail that one layer can give. Within a cell, the way to its source is taken to be affine."""
 
     def __init__(self, layer: Layer, finished: Tensor, size: Size, dtype: Any) -> None:
-        sources, self.layer, self.dtype = layer.sources, layer, dtype
-        found = (sources.frames_away != 0).cpu()
-        cells = sources.pixels.cpu()[found]
-        coarse = finished.flatten(1).index_copy(1, cells, sources.colours.cpu()[:, found]).view_as(finished)
-        self.coarse, self.away = _padded(coarse, dtype), sources.frames_away.cpu()[found].numpy()
-        centre, *edges = sphere.direction_to_pixel(sources.directions.cpu()[:, found], size)
+        self.layer, self.dtype = layer, dtype
+        sources = layer.sources
+        found = sources.frames_away != 0
+        cells = sources.pixels[found]
+        coarse = finished.flatten(1).index_copy(1, cells, sources.colours[:, found]).view_as(finished)
+        self.coarse = _padded(coarse, dtype)
+        self.away = sources.frames_away[found].numpy()
+
+        # Where each cell's centre lies in its source, and how far that moves for one cell east and one south.
+        centre, *edges = sphere.direction_to_pixel(sources.directions[:, found], size)
         steps, width = torch.stack(edges) - centre, size[1]
         steps[..., 0] = (steps[..., 0] + width / 2) % width - width / 2
         self.centre, self.east, self.south = (part.numpy() for part in (centre, *(2 * steps)))
 
-        weight, rows = layer.weight.cpu()[found].numpy().copy(), self.centre[:, 1]
+        weight, rows = layer.weight[found].numpy().copy(), self.centre[:, 1]
         for away in np.unique(self.away).tolist():  # only the rows round a frame's holes were kept
             kept = layer.stored(away).rows
             weight[(self.away == away) & ((rows < kept.start - 1) | (rows > kept.stop))] = 0
         useful = np.flatnonzero(abs(weight) > _FAINT)
-        self.index, self.weight = np.full(size_of(finished), -1), np.zeros(size_of(finished), np.float32)
-        self.index.flat[cells.numpy()[useful]], self.weight.flat[cells.numpy()[useful]] = useful, weight[useful]
-        self.weight = sphere.pad(torch.from_numpy(self.weight), 1).numpy()
+        self.index = np.full(size_of(finished), -1)  # of each cell among the sources
+        self.index.flat[cells.numpy()[useful]] = useful
+        weights = np.zeros(size_of(finished), np.float32)
+        weights.flat[cells.numpy()[useful]] = weight[useful]
+        self.weight = sphere.pad(torch.from_numpy(weights), 1).numpy()
 
     def add_to(self, colours: Floats, down: _Axis, across: _Axis) -> None:
         """Sharpen the `colours` (h, w, 3) of a block."""
@@ -143,6 +163,7 @@ class _Detail:
         row, column = np.nonzero(index >= 0)
         if not len(row):
             return
+        # Cells are sorted by their source frame, so that each frame is read in one call.
         order = np.argsort(self.away[index[row, column]], kind="stable")
         row, column = row[order], column[order]
         cell = index[row, column]
@@ -157,8 +178,8 @@ class _Detail:
         tiles[row, :, column] = read.reshape(-1, down.tile, across.tile, 3)
         sharp = tiles.reshape(len(tiles) * down.tile, -1, 3)[down.order].take(across.order, 1)
 
-        detail: Any = cv2.subtract(sharp, _enlarged(self.coarse, down, across), dtype=cv2.CV_32F)
+        detail: Any = cv2.subtract(sharp, _upsampled(self.coarse, down, across), dtype=cv2.CV_32F)
         if self.layer.grain:
             detail += self.layer.grain((len(down.cells), len(across.cells)))
-        weight = _enlarged(self.weight, down, across) * (index >= 0).take(across.which, 1)[down.which]
+        weight = _upsampled(self.weight, down, across) * (index >= 0).take(across.which, 1)[down.which]
         cv2.accumulateProduct(detail, cv2.merge([weight] * 3), colours)

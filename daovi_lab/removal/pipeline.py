@@ -1,11 +1,13 @@
-"""From frames and holes to edits: blank → shrink → motion → propagate → fill → network → texture → paste."""
+"""The streaming engine: from frames and holes to edits, one window of frames at a time.
+
+blank and downsample → measure flow → split at cuts → the method → texture → paste
+"""
 
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice, pairwise, takewhile
-from typing import Any
+from itertools import chain, dropwhile, islice, pairwise, takewhile
 
 import cv2
 import numpy as np
@@ -16,23 +18,27 @@ from .. import media
 from .._support.process import give_back_memory
 from .._support.threads import MAX_WORKERS, parallel_map
 from ..inpainting import complete_flow_and_depth, daovi, gfcip
+from ..inpainting.staged import Pairs
 from ..media import Edit, Frame, Hole
 from ..motion import Motion, complete, measure_depth
-from ..nets import BlendNet, feature_size
+from ..nets import BlendNet, Inpainter, feature_size
+from .chain import Shot
 from .fill import SteadyFill
+from .frames import BufferedFrame, Frames, RowCrop, blank, buffer_frames, overlap, rows_round
+from .keyframes import JobContext, UnpastedFrame
 from .method import Method
 from .network import BlendStaged
-from .propagate import propagate
-from .shot import Patch, Shot
-from .sizes import Band, blank, rows_round
-from .slots import Frames, Slot, read_slots
-from .stillness import stands_still
-from .texture import Aids, Draft, Texture, plain
+from .propagate import Propagated, propagate
+from .still import stands_still
+from .texture import Texture, with_smooth_fill
 from .windows import Plan, windows
 
 WORKING_BYTES = 130  # roughly what a method holds for each pixel of a working frame
+TELEA_RADIUS = 3  # pixels
 
 Progress = Callable[[float], object]  # is told of each share of a frame's work that is done
+# What a method makes of a shot: each target after propagation and with its gaps filled (3, h, w); and the motion.
+Filled = tuple[Iterable[tuple[Propagated, Tensor]], Motion | None]
 
 
 @dataclass(frozen=True)
@@ -50,169 +56,223 @@ def fill_holes(
     progress: Progress = lambda _: None,
     only: range = range(sys.maxsize),
     first: int = 0,
-    aids: Aids | None = None,
+    context: JobContext | None = None,
 ) -> Iterator[Finished]:
     """Fill the hole of every frame, or of `only` some, reading no more than a window ahead. They count from `first`."""
-    slots = read_slots(frames, method.working_size, first)
-    if method.settings.method != "telea" and method.settings.fill != "blur":
-        return _Propagator(method, progress, aids or Aids()).run(slots, only)
-    return _one_by_one(_among(slots, only), method, progress)
-
-
-def _among(slots: Iterable[Slot], wanted: range) -> Iterator[Slot]:
-    return (slot for slot in takewhile(lambda slot: slot.index < wanted.stop, slots) if slot.index >= wanted.start)
+    buffered = buffer_frames(frames, method.quality.working_size, first)
+    if method.uses_other_frames:
+        return _Engine(method, progress, context or JobContext(), only).run(buffered)
+    return _each_alone(_among(buffered, only), method, progress)
 
 
 def fill_clip(frames: Frame, holes: Hole, method: Method) -> Frame:
     """`fill_holes` for frames (T, H, W, 3) and holes (T, H, W) in memory."""
-    aids = Aids(lambda start: zip(frames[start:], holes[start:], strict=True))
-    filled = fill_holes(zip(frames, holes, strict=True), method, aids=aids)
+    context = JobContext(again=lambda start: zip(frames[start:], holes[start:], strict=True))
+    filled = fill_holes(zip(frames, holes, strict=True), method, context=context)
     return np.stack([media.edited(frame, each.edits) for frame, each in zip(frames, filled, strict=True)])
 
 
-def _one_by_one(slots: Iterator[Slot], method: Method, progress: Progress) -> Iterator[Finished]:
-    def alone(slot: Slot) -> Finished:
-        if not slot.outline:
-            return Finished()
-        if method.settings.fill != "blur":
-            return Finished((_telea(slot),), slot.outline.area, 1.0)
-        image, hole = slot.prepared(method.device)
-        return _pasted(plain([slot], 0, Patch(image, (~hole).float()), image))
+def _among(frames: Iterable[BufferedFrame], wanted: range) -> Iterator[BufferedFrame]:
+    from_start = dropwhile(lambda frame: frame.index < wanted.start, frames)
+    return takewhile(lambda frame: frame.index < wanted.stop, from_start)
 
-    while batch := list(islice(slots, MAX_WORKERS)):
+
+def _each_alone(frames: Iterator[BufferedFrame], method: Method, progress: Progress) -> Iterator[Finished]:
+    def alone(frame: BufferedFrame) -> Finished:
+        if not frame.mask:
+            return Finished()
+        if method.settings.fill == "blur":
+            return _paste(
+                with_smooth_fill([frame], 0, Propagated.without_sources(frame.image, frame.hole), frame.image)
+            )
+        return Finished((_telea(frame),), frame.mask.area, 1.0)
+
+    while batch := list(islice(frames, MAX_WORKERS)):
         yield from parallel_map(alone, batch)
         progress(len(batch))
 
 
-def _telea(slot: Slot) -> Edit:
+def _telea(frame: BufferedFrame) -> Edit:
     """The plain baseline: OpenCV's inpainting of each frame alone, as if it were flat."""
-    assert slot.stored
-    hole, outline = slot.outline.within(slot.rows), slot.outline
-    band = Band(blank(slot.stored(), hole), slot.rows.start, outline.size[0])
-    filled = cv2.inpaint(media.to_eight_bits(band.pixels[..., :3]), hole.view(np.uint8), 3, cv2.INPAINT_TELEA)
-    band.pixels[..., :3] = filled * band.pixels.dtype.type(band.peak // 255)
-    return Edit(outline.rows.start, band.part(outline.rows), outline.where)
+    assert frame.stored
+    mask, hole = frame.mask, frame.mask.within(frame.rows)
+    crop = RowCrop(blank(frame.stored(), hole), frame.rows.start, mask.size[0])
+    colours = media.to_eight_bits(crop.pixels[..., :3])
+    filled = cv2.inpaint(colours, hole.view(np.uint8), TELEA_RADIUS, cv2.INPAINT_TELEA)
+    crop.pixels[..., :3] = filled * crop.pixels.dtype.type(crop.peak // 255)
+    return Edit(mask.rows.start, crop.part(mask.rows), mask.where)
 
 
-def _pasted(draft: Draft | None) -> Finished:
-    return Finished((draft.edit(),), draft.slot.outline.area, draft.invented) if draft else Finished()
+def _paste(frame: UnpastedFrame | None) -> Finished:
+    return Finished((frame.paste(),), frame.source.mask.area, frame.invented_share) if frame else Finished()
 
 
-class _Propagator:
-    """Runs a method that looks at other frames over a stream of them."""
+def _shifted(times: range, origin: int) -> range:
+    """The same frames, counted from `origin`."""
+    return range(times.start - origin, times.stop - origin)
 
-    def __init__(self, method: Method, progress: Progress, aids: Aids) -> None:
-        self.method, self.progress, self.aids = method, progress, aids
-        self.fill, self.texture = SteadyFill(), Texture(aids)
+
+class _Engine:
+    """Runs a method that looks at other frames over a stream of them. Only the networks leave the CPU."""
+
+    def __init__(self, method: Method, progress: Progress, context: JobContext, only: range) -> None:
+        self.method, self.progress, self.context, self.only = method, progress, context, only
+        # These two carry the fill of a shot from one window into the next.
+        self.fill = SteadyFill()
+        self.texture = Texture(context, resumed=context.before)
 
     @torch.inference_mode()  # most tensors here are small, so the bookkeeping for gradients would show
-    def run(self, slots: Iterator[Slot], only: range) -> Iterator[Finished]:
-        first, self.only = next(slots), only
-        self.size, (height, width) = first.size, first.outline.size
-        self.enlarged = self.size != (height, width)
-        row_bytes = width * (3 if first.blanked is None else first.blanked[0, 0].nbytes)
-        stored = len(rows_round(first.outline)) * row_bytes if self.aids.steady else height * (row_bytes + width // 2)
-        self.plan = Plan.for_frames(self.aids.eyes * (stored + WORKING_BYTES * math.prod(self.size)), width)
-        slots = _among(chain([first], slots), range(only.start - self.plan.reach, only.stop + self.plan.reach))
+    def run(self, frames: Iterator[BufferedFrame]) -> Iterator[Finished]:
+        first = next(frames)
+        self.plan = Plan.for_frames(self.context.eyes * self._bytes_held(first), self.method.quality.reach)
+        needed = range(self.only.start - self.plan.reach, self.only.stop + self.plan.reach)
+        frames = _among(chain([first], frames), needed)
         del first
-        for window, due in windows(slots, self.plan):
-            due = range(max(due.start, only.start - window[0].index), min(due.stop, only.stop - window[0].index))
-            if due:
-                yield from self._window(window, due)
+        for window, due in windows(frames, self.plan):
+            if due := overlap(due, _shifted(self.only, window[0].index)):
+                yield from self._finish_window(window, due)
                 give_back_memory()
 
-    def _window(self, window: list[Slot], due: range) -> Iterator[Finished]:
-        parallel_map(lambda slot: slot.prepared(self.method.device), (slot for slot in window if slot.rows))
+    def _bytes_held(self, frame: BufferedFrame) -> int:
+        """About how much memory a frame like this one takes in the window."""
+        height, width = frame.mask.size
+        row_bytes = width * (3 if frame.blanked is None else frame.blanked[0, 0].nbytes)
+        working = WORKING_BYTES * math.prod(frame.size)
+        if self.context.steady:
+            return working + len(rows_round(frame.mask)) * row_bytes
+        return working + height * (row_bytes + width // 2)  # the hole may come anywhere, and each frame has its own
+
+    def _finish_window(self, window: list[BufferedFrame], due: range) -> Iterator[Finished]:
+        parallel_map(lambda frame: frame.image, (frame for frame in window if frame.rows))
         if self.method.textures and stands_still(window):
-            yield from self._pasted(window, due, self._still(list(window), due))
+            yield from self._paste_each(window, due, self._still_shot(list(window), due))
             self.fill = SteadyFill()
             return
         self._measure(window)
-        cuts = [0, *(t + 1 for t, slot in enumerate(window[:-1]) if not slot.continues()), len(window)]
-        for start, stop in pairwise(cuts):
-            if targets := range(max(start, due.start) - start, min(stop, due.stop) - start):
-                yield from self._pasted(window[start:stop], targets, self._drafts(window[start:stop], targets))
+        cuts = [t + 1 for t, frame in enumerate(window[:-1]) if not frame.continues()]
+        for start, stop in pairwise([0, *cuts, len(window)]):
+            shot, targets = window[start:stop], _shifted(overlap(range(start, stop), due), start)
+            if targets:
+                yield from self._paste_each(shot, targets, self._moving_shot(shot, targets))
 
-    def _measure(self, window: list[Slot]) -> None:
+    def _measure(self, window: list[BufferedFrame]) -> None:
         """Measure what is new in this window. A chain only ever steps out of a frame with a hole."""
+        source, device = self.method.depth, self.method.device
 
-        def depth(slot: Slot) -> None:
-            if (source := self.method.depth) and slot.small and slot.depth is None:
-                hole = slot.outline.within(range(slot.outline.size[0]))
-                slot.depth = measure_depth(source, slot.index, slot.small[0], hole, feature_size(self.size))
+        def depth(frame: BufferedFrame) -> None:
+            if source and frame.rows and frame.depth is None:
+                hole = frame.mask.within(range(frame.mask.size[0]))
+                frame.depth = measure_depth(
+                    source, frame.index, frame.image.to(device), hole, feature_size(frame.size)
+                ).cpu()
 
-        def link(pair: tuple[Slot, Slot]) -> None:
-            pair[0].link = self.method.measure(*_stacked(pair), self.method.estimator)
-            self.progress(0.5 * (pair[0].index in self.only))
+        def flow(pair: tuple[BufferedFrame, BufferedFrame]) -> None:
+            pair[0].flow_to_next = self.method.measure(*_stacked(pair), self.method.estimator)
+            if pair[0].index in self.only:
+                self.progress(0.5)
 
         parallel_map(depth, window)
-        parallel_map(link, [(a, b) for a, b in pairwise(window) if a.link is None and (a.outline or b.outline)])
+        parallel_map(flow, [(a, b) for a, b in pairwise(window) if a.flow_to_next is None and (a.mask or b.mask)])
 
-    def _pasted(self, slots: list[Slot], targets: range, drafts: Iterator[Draft | None]) -> Iterator[Finished]:
+    def _paste_each(
+        self, shot: list[BufferedFrame], targets: range, unpasted: Iterator[UnpastedFrame | None]
+    ) -> Iterator[Finished]:
         times = iter(targets)
-        while batch := list(islice(drafts, MAX_WORKERS)):
-            for finished, t in zip(parallel_map(_pasted, batch), times, strict=False):
-                self.progress(0.5 if slots[t].link else 1)
-                if (past := t - self.plan.reach - 1) >= 0:  # the next window starts later than that
-                    slots[past].release()
+        while batch := list(islice(unpasted, MAX_WORKERS)):
+            for finished, t in zip(parallel_map(_paste, batch), times, strict=False):
+                self.progress(0.5 if shot[t].flow_to_next else 1)
+                if t > self.plan.reach:  # the next window starts later than that frame
+                    shot[t - self.plan.reach - 1].release()
                 yield finished
 
-    def _still(self, slots: list[Slot], targets: range) -> Iterator[Draft | None]:
+    def _still_shot(self, shot: list[BufferedFrame], targets: range) -> Iterator[UnpastedFrame]:
+        """The frames `targets` of a shot in which no frame shows what another hides, so that flow is of no use."""
         for t in targets:
-            image, hole = slots[t].prepared()
-            patch = Patch(image, (~hole).float())
-            yield self.texture.finish(
-                slots, t, patch, self.fill.finish(patch, None) if t == targets[0] else image, None
-            )
+            propagated = Propagated.without_sources(shot[t].image, shot[t].hole)
+            filled = self.fill.finish(propagated, None) if t == targets[0] else shot[t].image
+            yield self._with_texture(shot, t, propagated, filled, None)
 
-    def _drafts(self, slots: list[Slot], targets: range) -> Iterator[Draft | None]:
-        """The frames `targets` of one shot."""
-        if not any(slots[t].outline for t in targets):
-            self.fill = SteadyFill()
-            self.texture.forget()
+    def _moving_shot(self, shot: list[BufferedFrame], targets: range) -> Iterator[UnpastedFrame | None]:
+        """The frames `targets` of any other shot. None stands for a frame with no hole."""
+        if not any(shot[t].mask for t in targets):
+            self.fill, self.texture = SteadyFill(), Texture(self.context)
             yield from (None for _ in targets)
             return
-        filled, motion = self._filled(slots, targets)
-        for t, (patch, finished) in zip(targets, filled, strict=True):
-            if not slots[t].outline:
-                self.texture.forget()
+        results, motion = self._run_method(shot, targets)
+        for t, (propagated, filled) in zip(targets, results, strict=True):
+            if not shot[t].mask:
+                self.texture = Texture(self.context)
                 yield None
             elif self.method.textures:
-                yield self.texture.finish(slots, t, patch, finished, motion.backward[t - 1] if motion and t else None)
+                backward = motion.backward[t - 1] if motion and t > 0 else None
+                yield self._with_texture(shot, t, propagated, filled, backward)
             else:
-                yield plain(slots, t, patch, finished)
+                yield with_smooth_fill(shot, t, propagated, filled)
 
-    def _filled(self, slots: list[Slot], targets: range) -> tuple[Iterable[tuple[Patch, Tensor]], Motion | None]:
-        """The patch and the finished frame (3, h, w) of each of the `targets`, and the shot's motion."""
-        (frames, holes), pairs = _stacked(slots), [slot.link for slot in slots[:-1] if slot.link]
-        network, epsilon, reach = self.method.network, self.method.epsilon, self.plan.reach
-        options: dict[str, Any] = {"corners": self.enlarged, "passes": self.method.drift_passes}
-        depths = [slot.depth for slot in slots if slot.depth is not None]
+    def _with_texture(
+        self, shot: list[BufferedFrame], t: int, propagated: Propagated, filled: Tensor, backward: Tensor | None
+    ) -> UnpastedFrame:
+        if t == 0:
+            self.texture = Texture(self.context)
+        return self.texture.finish(shot, t, propagated, filled, backward)
+
+    def _run_method(self, shot: list[BufferedFrame], targets: range) -> Filled:
+        frames, holes = _stacked(shot)
+        pairs = [frame.flow_to_next for frame in shot[:-1] if frame.flow_to_next]
+        depths = [frame.depth for frame in shot if frame.depth is not None]
         depth = torch.stack(depths) if depths else None
-        if isinstance(network, BlendNet):
-            if pairs:
-                staged = BlendStaged(
-                    network, frames, holes, pairs, depth=depth, targets=targets, reach=reach, fill=self.fill, **options
-                )
-                return staged.run(), staged.motion
-        elif network:
-            motion, depth = complete_flow_and_depth(network, frames, pairs, depth)
-            painted = daovi(network, frames, holes, motion, depth, targets)
-            return [(Patch(frame, 1 - unfilled), frame) for frame, unfilled in zip(*painted, strict=True)], motion
+        network, settings = self.method.network, self.method.settings
+        reach, passes = self.plan.reach, self.method.quality.drift_passes
+        downsampled = shot[0].size != shot[0].mask.size
+
+        if network and not isinstance(network, BlendNet):
+            return _run_daovi(network, frames, holes, pairs, depth, targets, self.method.device)
         if not pairs:
-            patch = Patch(frames[0], (~holes[0]).float())
-            return [(patch, self.fill.finish(patch, None))], None
-
+            alone = Propagated.without_sources(frames[0], holes[0])
+            return [(alone, self.fill.finish(alone, None))], None
+        if isinstance(network, BlendNet):
+            staged = BlendStaged(
+                network,
+                frames,
+                holes,
+                pairs,
+                depth=depth,
+                targets=targets,
+                reach=reach,
+                fill=self.fill,
+                downsampled=downsampled,
+                passes=passes,
+            )
+            return staged.run(), staged.motion
         motion = complete(pairs)
-        if self.method.settings.method == "gfcip":
-            result = gfcip(frames, holes, motion, epsilon, self.method.settings.consistency)
-            patches = [Patch(result.frames[t], (~result.unfilled[t]).float()) for t in targets]
+        if settings.method == "gfcip":
+            result = gfcip(frames, holes, motion, settings.epsilon, settings.consistency)
+            propagated = [Propagated.without_sources(result.frames[t], result.unfilled[t]) for t in targets]
         else:
-            patches = propagate(Shot(frames, holes, motion), targets, reach, epsilon, **options)
-        return zip(patches, self.fill.finish_each(patches, targets, motion), strict=True), motion
+            whole = Shot(frames, holes, motion, downsampled)
+            propagated = propagate(whole, targets, reach, settings.epsilon, passes=passes)
+        return zip(propagated, self.fill.finish_each(propagated, targets, motion), strict=True), motion
 
 
-def _stacked(slots: Iterable[Slot]) -> tuple[Tensor, Tensor]:
-    """The frames (T, 3, h, w) and holes (T, h, w) of prepared slots."""
-    frames, holes = zip(*(slot.prepared() for slot in slots), strict=True)
-    return torch.stack(frames), torch.stack(holes)
+def _run_daovi(
+    network: Inpainter,
+    frames: Tensor,
+    holes: Tensor,
+    pairs: Pairs,
+    depth: Tensor | None,
+    targets: range,
+    device: torch.device,
+) -> Filled:
+    """The paper's method, or one of its baselines. GFCIP goes to the network's device too."""
+    motion, depth = complete_flow_and_depth(network, frames, pairs, depth)
+    flows = Motion(motion.forward.to(device), motion.backward.to(device))
+    painted, unfilled = daovi(network, frames.to(device), holes.to(device), flows, depth.to(device), targets)
+    return [
+        (Propagated(frame, 1 - gap), frame) for frame, gap in zip(painted.cpu(), unfilled.cpu(), strict=True)
+    ], motion
+
+
+def _stacked(frames: Iterable[BufferedFrame]) -> tuple[Tensor, Tensor]:
+    """The frames (T, 3, h, w) and holes (T, h, w) at the working size."""
+    images, holes = zip(*((frame.image, frame.hole) for frame in frames), strict=True)
+    return torch.stack(images), torch.stack(holes)

@@ -1,9 +1,10 @@
-"""Patch synthesis in a flat picture: fill a gap from its rim inwards with large pieces of its surroundings.
+"""Exemplar-based inpainting of a flat picture: fill a gap from its rim inwards with patches of its surroundings.
 
-Large pieces keep tiles, boards and grass sharp and in step, as in Efros and Freeman's quilting. The order is
-Criminisi's: edges first. Each piece is found in a reduced copy, aligned at full size, levelled, and cut to fit.
+Large patches keep tiles, boards and grass sharp and in step, as in Efros and Freeman's quilting. The order is
+Criminisi's: edges first. Each patch is found in a small copy, aligned at full size, levelled, and cut to fit.
 """
 
+import math
 from typing import Any
 
 import cv2
@@ -15,81 +16,80 @@ from ..media import Hole
 
 Floats = NDArray[Any]
 
-SEARCH_SIDE = 240  # pixels of the reduced copy, at most
-PIECE = 0.55  # a piece's side, over the gap's depth
-SMALLEST_PIECE = 9  # pixels of the reduced copy
-LEVELLING = 0.6  # the share of a difference in mean colour that is forgiven, since a piece is levelled anyway
+SEARCH_SIDE = 240  # pixels of the small copy, at most
+PATCH = 0.55  # a patch's side, over the gap's depth
+SMALLEST_PATCH = 9  # pixels of the small copy
+LEVELLING = 0.6  # the share of a difference in mean colour that is forgiven, since a patch is levelled anyway
 GUIDANCE = 0.35  # the weight of the guide in the gap, beside that of a real pixel
-ROUGHNESS = 3.0  # the penalty on more or less fine detail than expected, without which smooth pieces would win
-REUSE = 0.15  # how much worse a piece counts for each time that its pixels have been used
+ROUGHNESS = 3.0  # the penalty on more or less fine detail than expected, without which smooth patches would win
+REUSE = 0.15  # how much worse a patch counts for each time that its pixels have been used
 FAR = 8.0  # likewise, for coming from the other side of the picture
-LIKE_COLOUR = 0.05
-MOST_LEVELLING = 0.06
+LIKE_COLOUR = 0.05  # colours that differ by less than this are expected to be equally rough
+MOST_LEVELLING = 0.06  # the largest step in colour that is taken for a change of light
+CONFIDENCE = (0.3, 0.8)  # the least and the most that filled pixels get, beside 1 for real ones
 _FLAT = 0.002  # fine detail that is as good as none
 
 
-def quilt(image: Floats, gap: Hole, usable: Hole, guide: Floats, steep: float = 1.0) -> Floats:
-    """Fill the `gap` of (H, W, 3) with pieces of what is `usable`. `guide` (H, W, 3) has roughly the right colours.
+def quilt(image: Floats, gap: Hole, usable: Hole, guide: Floats, vertical_cost: float = 1.0) -> Floats:
+    """Fill the `gap` of (H, W, 3) with patches of what is `usable`. `guide` (H, W, 3) has roughly the right colours.
 
-    A piece from above or below counts as `steep` times as far, in squared distance, as one from the side.
+    A patch from above or below counts as `vertical_cost` times as far, in squared distance, as one from the side.
     """
-    scale = -(-max(gap.shape) // SEARCH_SIDE)
+    scale = math.ceil(max(gap.shape) / SEARCH_SIDE)
     depth = cv2.distanceTransform(gap.view(np.uint8), cv2.DIST_L2, 3).max() / scale
-    half = max(SMALLEST_PIECE, round(PIECE * depth)) // 2
-    clear = _reduced(usable.astype(np.float32), scale) > 0.999
-    while half >= 2 and _centres(clear, half).sum() < (2 * half + 1) ** 2:  # too few pieces to choose from
+    half = max(SMALLEST_PATCH, round(PATCH * depth)) // 2
+    clear = _downsampled(usable.astype(np.float32), scale) > 0.999
+    while half >= 2 and _centres(clear, half).sum() < (2 * half + 1) ** 2:  # too few patches to choose from
         half = half * 3 // 4
     if half < 2 or not gap.any():
         return np.where(gap[..., None], guide, image)
     border = (half + 2) * scale
     extra = [(border, border + -side % scale) for side in gap.shape]
     image, guide = (np.pad(each, [*extra, (0, 0)], "edge") for each in (image, guide))
-    canvas = _Canvas(image, np.pad(gap, extra), np.pad(usable, extra), guide, scale, half, steep)
+    canvas = _Canvas(image, np.pad(gap, extra), np.pad(usable, extra), guide, scale, half, vertical_cost)
     while (place := canvas.next_place()) is not None:
-        canvas.lay(place, canvas.best_piece(place))
+        canvas.lay(place, canvas.best_patch(place))
     return canvas.image[border : border + gap.shape[0], border : border + gap.shape[1]]
 
 
-def spread(values: Floats, weight: Floats) -> Floats:
-    """`values` (H, W, C) where `weight` (H, W) is 1, continued smoothly elsewhere, by halving and doubling."""
+def push_pull(values: Floats, weight: Floats) -> Floats:
+    """`values` (H, W, C) where `weight` (H, W) is 1, continued smoothly elsewhere, by an image pyramid."""
     height, width = weight.shape
     if max(height, width) <= 2:
         return np.broadcast_to((values * weight[..., None]).sum((0, 1)) / max(weight.sum(), 1e-9), values.shape).copy()
     share = cv2.pyrDown(weight)
     sums = cv2.pyrDown(values * weight[..., None]).reshape(*share.shape, -1)
-    coarse = spread(sums / np.maximum(share, 1e-9)[..., None], np.minimum(2 * share, 1))
+    coarse = push_pull(sums / np.maximum(share, 1e-9)[..., None], np.minimum(2 * share, 1))
     fine = cv2.pyrUp(coarse, dstsize=(width, height)).reshape(values.shape)
     return fine + weight[..., None] * (values - fine)
 
 
 class _Canvas:
-    """The picture as it fills, at full size and reduced. Places are (row, column) in the reduced copy."""
+    """The picture as it fills, at full size and downsampled. Places are (row, column) in the small copy."""
 
     def __init__(
-        self, image: Floats, gap: Hole, usable: Hole, guide: Floats, scale: int, half: int, steep: float
+        self, image: Floats, gap: Hole, usable: Hole, guide: Floats, scale: int, half: int, vertical_cost: float
     ) -> None:
-        self.source, self.image, self.gap, self.scale, self.half = image, image.copy(), gap, scale, half
-        self.open, self.present, self.steep = gap.copy(), usable & ~gap, steep
-        self.small = _reduced(np.where(gap[..., None], guide, image), scale)
-        self.small_open, clear = _reduced(gap.astype(np.float32), scale) > 0, _reduced(usable.astype(np.float32), scale)
-        clear = clear > 0.999
-        self.trust = (clear & ~self.small_open).astype(np.float32)
-        self.barred = np.where(_centres(clear, half), 0, np.inf).astype(np.float32)
-        self.used = np.zeros_like(self.trust)
+        self.scale, self.half, self.vertical_cost = scale, half, vertical_cost
+        self.source, self.image, self.gap = image, image.copy(), gap
+        self.open, self.present = gap.copy(), usable & ~gap  # still to fill; real or filled
+
+        self.small = _downsampled(np.where(gap[..., None], guide, image), scale)
+        self.small_open = _downsampled(gap.astype(np.float32), scale) > 0
+        clear = _downsampled(usable.astype(np.float32), scale) > 0.999
+        self.confidence = (clear & ~self.small_open).astype(np.float32)
+        self.forbidden = np.where(_centres(clear, half), 0, np.inf).astype(np.float32)
+        self.used = np.zeros_like(self.confidence)
 
         self.shape = [fft.next_fast_len(side, real=True) for side in clear.shape]
         planes = np.moveaxis(self.small, -1, 0)
         self.spectra = fft.rfft2(np.concatenate([planes, (planes**2).sum(0)[None]]), self.shape)
         grey = image.mean(-1)
-        fine = _reduced(abs(grey - cv2.GaussianBlur(grey, (0, 0), 1.5)), scale)
-        self.offered, self.expected = self._mean(fine), self._mean(self.small)
+        fine = _downsampled(abs(grey - cv2.GaussianBlur(grey, (0, 0), 1.5)), scale)
+        self.patch_roughness, self.mean_colours = self._mean(fine), self._mean(self.small)
         rows, columns = np.nonzero(_centres(clear, 0)[::2, ::2])
-        self.samples = (
-            2 * rows,
-            2 * columns,
-            cv2.blur(self.small, (3, 3))[2 * rows, 2 * columns],
-            fine[2 * rows, 2 * columns],
-        )
+        rows, columns = 2 * rows, 2 * columns
+        self.samples = rows, columns, cv2.blur(self.small, (3, 3))[rows, columns], fine[rows, columns]
 
     def next_place(self) -> tuple[int, int] | None:
         """The open pixel on the rim that has most round it, and the strongest edges."""
@@ -98,15 +98,18 @@ class _Canvas:
             return None
         grey = self.small.mean(-1)
         edges = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-        inner = cv2.erode(self.trust, np.ones((3, 3), np.uint8))
-        priority = self._mean(self.trust) * np.sqrt(self._mean(edges * inner).clip(0) + 0.01)
+        inner = cv2.erode(self.confidence, np.ones((3, 3), np.uint8))
+        priority = self._mean(self.confidence) * np.sqrt(self._mean(edges * inner).clip(0) + 0.01)
         row, column = np.unravel_index(np.where(rim, priority, -1).argmax(), rim.shape)
         return int(row), int(column)
 
-    def best_piece(self, place: tuple[int, int]) -> tuple[int, int]:
-        """The centre of the piece that best continues what lies round `place`."""
+    def best_patch(self, place: tuple[int, int]) -> tuple[int, int]:
+        """The centre of the patch that best continues what lies round `place`.
+
+        The weighted sum of squared differences to every patch is a cross-correlation, so FFTs give them all at once.
+        """
         window = self._window(place)
-        weight = self.trust[window] + np.float32(GUIDANCE) * self.small_open[window]
+        weight = self.confidence[window] + np.float32(GUIDANCE) * self.small_open[window]
         weight /= max(weight.sum(), 1e-6)
         wanted = np.moveaxis(self.small[window], -1, 0)
         means = (wanted * weight).sum((1, 2))
@@ -115,47 +118,51 @@ class _Canvas:
         squares = self.spectra[3] * kernels[3] - 2 * (self.spectra[:3] * kernels[:3]).sum(0)
         sums = fft.irfft2(np.concatenate([squares[None], self.spectra[:3] * kernels[3]]), self.shape)
         error = sums[0] - LEVELLING * (sums[1:] ** 2).sum(0) + (wanted**2 * weight).sum() - LEVELLING * means @ means
-        error = np.roll(error, (self.half, self.half), (0, 1))[: len(self.trust), : self.trust.shape[1]]
+        error = np.roll(error, (self.half, self.half), (0, 1))[: len(self.confidence), : self.confidence.shape[1]]
 
-        unlike = np.log((self.offered + _FLAT) / (self._roughness(place) + _FLAT))
+        unlike = np.log((self.patch_roughness + _FLAT) / (self._roughness(place) + _FLAT))
         error = error.clip(1e-6) * (1 + ROUGHNESS * unlike**2)
         down, across = (
             np.square((np.arange(n, dtype=np.float32) - at) / n) for n, at in zip(error.shape, place, strict=True)
         )
-        error *= 1 + REUSE * self._mean(self.used) + FAR * (self.steep * down[:, None] + across)
-        row, column = np.unravel_index((error + self.barred).argmin(), error.shape)
+        error *= 1 + REUSE * self._mean(self.used) + FAR * (self.vertical_cost * down[:, None] + across)
+        row, column = np.unravel_index((error + self.forbidden).argmin(), error.shape)
         return int(row), int(column)
 
     def _roughness(self, place: tuple[int, int]) -> float:
         """The strength of fine detail to expect: that of real pixels nearby which have the guide's colour."""
         rows, columns, colours, fine = self.samples
-        unlike = np.square(colours - self.expected[place]).sum(1) + LIKE_COLOUR**2
-        weight = 1 / ((rows - place[0]) ** 2 * self.steep + (columns - place[1]) ** 2 + self.half**2) ** 2 / unlike
+        unlike = np.square(colours - self.mean_colours[place]).sum(1) + LIKE_COLOUR**2
+        weight = (
+            1 / ((rows - place[0]) ** 2 * self.vertical_cost + (columns - place[1]) ** 2 + self.half**2) ** 2 / unlike
+        )
         return float(fine @ weight / weight.sum())
 
-    def lay(self, place: tuple[int, int], piece: tuple[int, int]) -> None:
+    def lay(self, place: tuple[int, int], patch: tuple[int, int]) -> None:
+        """Copy the patch centred at `patch` to `place`: aligned, matched in colour, and cut where the two agree."""
         window, scale = self._window(place, self.scale), self.scale
         there, present, is_open = self.image[window], self.present[window], self.open[window]
-        new = self._aligned(there, present, self.source[self._window(piece, scale, scale // 2)])
+        new = self._aligned(there, present, self.source[self._window(patch, scale, scale // 2)])
         weight = present.astype(np.float32)
         near = cv2.GaussianBlur(weight, (0, 0), 1 + scale / 2)
         level = cv2.GaussianBlur((there - new) * weight[..., None], (0, 0), 1 + scale / 2)
         level /= np.maximum(near, 1e-6)[..., None]
-        taken = _cut(abs(there - new).sum(-1), is_open | ~present, self.gap[window])
+        taken = _boundary_cut(abs(there - new).sum(-1), is_open | ~present, self.gap[window])
         if (kept := present & ~taken).any():
-            # A large step is an edge that does not run on, and not a change of light. It must not tint the whole piece.
+            # A large step is an edge that does not run on, and not a change of light. It must not tint the whole patch.
             slight = level.clip(-MOST_LEVELLING, MOST_LEVELLING)
             reach = np.exp(-cv2.distanceTransform((~kept).view(np.uint8), cv2.DIST_L2, 3) / (2 * scale))[..., None]
-            new = new + (1 - reach) * spread(slight, weight * kept) + reach * spread(level, weight * kept)
+            new = new + (1 - reach) * push_pull(slight, weight * kept) + reach * push_pull(level, weight * kept)
         share = np.maximum(cv2.GaussianBlur(taken.astype(np.float32), (3, 3), 0), is_open) * self.gap[window]
         there += share[..., None] * (new - there)
         present |= is_open
         is_open[:] = False
 
         small = self._window(place)
-        self.small[small] = _reduced(there, scale)
-        self.trust[small][self.small_open[small]] = max(0.3, min(1.5 * self.trust[small].mean(), 0.8))
-        self.used[self._window(piece)] += self.small_open[small]
+        self.small[small] = _downsampled(there, scale)
+        confidence = self.confidence[small]
+        confidence[self.small_open[small]] = np.clip(1.5 * confidence.mean(), *CONFIDENCE)
+        self.used[self._window(patch)] += self.small_open[small]
         self.small_open[small] = False
 
     def _aligned(self, there: Floats, present: Hole, around: Floats) -> Floats:
@@ -164,9 +171,8 @@ class _Canvas:
             return around[: len(there), : len(there)]
         grey, wanted = (each.mean(-1) for each in (around, there))
         pattern = (wanted - wanted[present].mean()) * present
-        row, column = np.unravel_index(
-            (scores := cv2.matchTemplate(grey, pattern, cv2.TM_CCORR)).argmax(), scores.shape
-        )
+        scores = cv2.matchTemplate(grey, pattern, cv2.TM_CCORR)
+        row, column = np.unravel_index(scores.argmax(), scores.shape)
         return around[row : row + len(there), column : column + len(there)]
 
     def _window(self, place: tuple[int, int], scale: int = 1, margin: int = 0) -> tuple[slice, ...]:
@@ -176,8 +182,8 @@ class _Canvas:
         return cv2.blur(field, (2 * self.half + 1,) * 2)
 
 
-def _cut(difference: Floats, needed: Hole, allowed: Hole) -> Hole:
-    """The pixels to take from a new piece: those `needed`, and as far among those `allowed` as the two look alike."""
+def _boundary_cut(difference: Floats, needed: Hole, allowed: Hole) -> Hole:
+    """The pixels to take from a new patch: those `needed`, and as far among those `allowed` as the two look alike."""
     markers = np.where(needed, 1, np.where(allowed, 0, 2)).astype(np.int32)
     frame = np.ones_like(needed)
     frame[1:-1, 1:-1] = False
@@ -193,10 +199,10 @@ def _cut(difference: Floats, needed: Hole, allowed: Hole) -> Hole:
 
 
 def _centres(clear: Hole, half: int) -> Hole:
-    """The places round which a whole piece is clear, with room to align it."""
+    """The places round which a whole patch is clear, with room to align it."""
     square = np.ones((2 * half + 3,) * 2, np.uint8)
     return cv2.erode(clear.view(np.uint8), square, borderType=cv2.BORDER_CONSTANT, borderValue=0) > 0
 
 
-def _reduced(image: Floats, scale: int) -> Floats:
+def _downsampled(image: Floats, scale: int) -> Floats:
     return cv2.resize(image, (image.shape[1] // scale, image.shape[0] // scale), interpolation=cv2.INTER_AREA)

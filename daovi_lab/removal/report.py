@@ -16,6 +16,7 @@ class Report:
     dropped: list[str] = field(default_factory=list)  # what the input had and the output has not
     adapted: float | None = None  # what `adapt` gained on test holes, in dB; a loss is undone
     resumed: int = 0  # frames that an interrupted run had done
+    quality: str = ""  # the preset that was used; none if each frame was filled alone
     notes: list[str] = field(default_factory=list)  # how the input and the mask were understood, as sentences
 
     @property
@@ -42,6 +43,8 @@ class Report:
         if self.adapted is not None:
             gain = f"gained {self.adapted:.2f} dB on test holes" if self.adapted > 0 else "did not help, and was undone"
             sentences.append(f"Adapting {gain}")
+        if self.quality:
+            sentences.append(f"Quality: {self.quality}")
         sentences += self.notes
         if self.dropped:
             sentences.append(f"Not kept: {', '.join(self.dropped)}")

@@ -13,13 +13,13 @@ from .._support.settings import Settings
 from .._support.threads import ahead
 from ..media import Edit, Footage, Picture
 from ..media.files import are_consecutive
+from .frames import Frames
 from .inputs import Mask, as_mask, as_path, open_plate
+from .keyframes import JobContext
 from .logo import Logo
 from .method import Method
 from .pipeline import Finished, Progress, fill_holes
 from .report import Report
-from .slots import Frames
-from .texture import Aids
 from .windows import MAX_REACH
 
 _TAKEN_AS_CLIP = "The folder was taken as one clip of consecutive frames"
@@ -34,7 +34,8 @@ class Job:
         self.footage, self.eyes, self.progress = footage, footage.eyes, progress
         shape = (settings.nadir, settings.grow, settings.bridge)
         self.holes = [
-            masks.holes_of(footage, as_mask(mask), *shape, eye, progress=progress) for eye in range(len(self.eyes))
+            masks.holes_of(footage, as_mask(mask), *shape, eye, invert=settings.invert, progress=progress)
+            for eye in range(len(self.eyes))
         ]
         self.plate = open_plate(settings.plate, footage) if settings.plate else None
         self.logo = Logo(as_path(settings.logo), settings.nadir or 0, self.eyes[0].size) if settings.logo else None
@@ -53,6 +54,8 @@ class Job:
             self.fills_alone = not are_consecutive(footage.files) if batch is None else batch
             notes.append(_TAKEN_AS_PHOTOS if self.fills_alone else _TAKEN_AS_CLIP)
         self.report = Report(notes=list(dict.fromkeys(notes)))
+        if self.method.uses_other_frames and footage.count > 1 and not self.fills_alone:
+            self.report.quality = str(self.method.quality)
 
     def frames(self, eye: int, start: int) -> Frames:
         return zip(self.footage.one_eye(eye).pictures(start), self.holes[eye].read(start), strict=True)
@@ -75,24 +78,24 @@ class Job:
 
     def _as_clip(self, span: range, progress: Progress, before: Picture | None) -> Iterator[tuple[Finished, ...]]:
         first, streams = max(span.start - MAX_REACH, 0), []
-        for index, aids in enumerate(self._aids()):
-            again = None if aids.steady else partial(self.frames, index)
-            aids = replace(aids, again=again, before=before and self.eyes[index].of(before))
-            streams.append(fill_holes(self.frames(index, first), self.method, progress, span, first, aids))
+        for index, context in enumerate(self._contexts()):
+            again = None if context.steady else partial(self.frames, index)
+            context = replace(context, again=again, before=before and self.eyes[index].of(before))
+            streams.append(fill_holes(self.frames(index, first), self.method, progress, span, first, context))
         return zip(*streams, strict=True)
 
     def _each_alone(self, span: range, progress: Progress) -> Iterator[tuple[Finished, ...]]:
         eyes = [self.frames(index, span.start) for index in range(len(self.eyes))]
         for number, *frames in zip(span, *eyes, strict=False):
             streams = (
-                fill_holes([frame], self.method, progress, range(number, number + 1), number, aids)
-                for frame, aids in zip(frames, self._aids(), strict=True)
+                fill_holes([frame], self.method, progress, range(number, number + 1), number, context)
+                for frame, context in zip(frames, self._contexts(), strict=True)
             )
             yield from zip(*streams, strict=True)
 
-    def _aids(self) -> list[Aids]:
+    def _contexts(self) -> list[JobContext]:
         """One for each eye. They share what has been invented, so that both eyes see the same texture."""
-        shared = Aids(eyes=len(self.eyes))
+        shared = JobContext(eyes=len(self.eyes))
         return [
             replace(shared, eye=index, steady=holes.steady, plate=self.plate and eye.of(self.plate))
             for index, (eye, holes) in enumerate(zip(self.eyes, self.holes, strict=True))

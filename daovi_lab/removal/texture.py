@@ -1,280 +1,241 @@
-"""Give what no frame within reach sees a sharp texture, and carry it through time.
+"""Give the gaps a sharp texture that is steady in time, by reading them from a keyframe.
 
-One finished frame is the key. Later frames read their gaps from it, along the flow or, under a still camera, in place.
-The key is the frame before the gap opened, so it remembers real background. Only what that lacks is invented.
+`KeyframeFlow` says where in the keyframe to read: in place under a still camera, and otherwise along the accumulated
+flow. `Texture` says when to take a new keyframe, and renders each frame.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
-import cv2
-import numpy as np
 import torch
 from torch import Tensor
 
-from .. import masks, media, sphere
-from ..media import Edit, Picture
+from .. import sphere
+from ..media import Picture
 from ..motion import destinations, warp
 from ..sphere import size_of
-from .chain import cell_corners
-from .grain import Grain, grain_between, without_grain
-from .invent import invent
-from .paste import Layer, Noise, paste, relight
-from .recall import DARK, copy_cells, gain_to, recall
-from .shot import Patch, Sources
-from .sizes import MARGIN, Band, Outline
-from .slots import Frames, Slot
-from .stillness import details, in_view, mismatch, nearness, rides_along, stands_still, stays_put
+from .chain import Sources, centres_and_edges
+from .frames import MARGIN, BufferedFrame
+from .keyframes import FADE, SMOOTH_FILL_WEAR, JobContext, Keyframe, TextureSource, UnpastedFrame, make_keyframe
+from .paste import Layer, Noise, paste, paste_relit
+from .propagate import Propagated
+from .still import (
+    DARK,
+    Grain,
+    clear_of,
+    closeness,
+    fixed_to_camera,
+    gain_to,
+    high_pass,
+    measure_grain,
+    mismatch,
+    same_around,
+)
 
-KEY_FRAMES = 16  # a moving camera takes a new key this often
-WORN = 4.0  # keys that a texture lasts, since each resamples it. A smooth fill counts as twice that.
-FADE = 8  # frames over which a fresh texture replaces a worn one
-WANTING = 0.2  # a pixel with more than this share of smooth fill is in a gap
-TIMID = 0.5  # the strength of invented detail where the texture is not bold
+GAP_THRESHOLD = 0.2  # a pixel with more than this share of smooth fill is in a gap
+KEYFRAME_INTERVAL = 16  # frames, under a moving camera; grain is measured as often
+DENOISING_FRAMES = 4  # that are averaged with a still shot's first keyframe
+SPARE_ROWS = MARGIN / 5  # degrees that a gap must keep from the edge of the keyframe's crop
+# The texture follows the flow only if that cuts the mismatch round the gap to this share, and by this much more:
+FOLLOW_RATIO, FOLLOW_MARGIN = 0.8, 0.005
+DISCARD_RATIO = 0.7  # if staying in place cuts it to this share, the accumulated flow is only noise
+DETAIL_ONLY_STRENGTH = 0.5  # of invented fine detail, where invented shapes do not show
+REAL_POWER = 4  # a pixel that is a little invented soon counts as all invented
 SAME_LIGHT = 0.08  # within this change of light, fine detail keeps its strength
-LEAST_GAP = 6  # pixels of the working size
-CALMING_FRAMES = 4
 
 
-@dataclass(frozen=True)
-class Aids:
-    """What a whole job has to offer beyond its stream of frames."""
-
-    again: Callable[[int], Frames] | None = None  # the stream anew, from a frame on
-    plate: Picture | None = None  # the same view without the object
-    before: Picture | None = None  # the finished frame before the first to do, when a job is resumed
-    invented: dict[int, tuple[Band, Outline]] = field(default_factory=dict)  # by frame; two eyes must see alike
-    steady: bool = False  # every frame has the same hole
-    eye: int = 0
-    eyes: int = 1
+def with_smooth_fill(frames: Sequence[BufferedFrame], t: int, propagated: Propagated, filled: Tensor) -> UnpastedFrame:
+    """Frame `t` of a shot as its method `filled` it (3, h, w), with no texture."""
+    unseen = 1 - propagated.known
+    to_paste = partial(paste, frames[t], filled, _detail_layers(frames, t, propagated))
+    return UnpastedFrame(frames[t], filled, unseen, SMOOTH_FILL_WEAR * unseen, unseen > GAP_THRESHOLD, to_paste)
 
 
-@dataclass(frozen=True)
-class Draft:
-    """A frame that is decided but not yet pasted."""
+def _detail_layers(frames: Sequence[BufferedFrame], t: int, propagated: Propagated) -> list[Layer]:
+    return [Layer(sources, weight, lambda away: frames[t + away].crop) for sources, weight in propagated.layers]
 
-    slot: Slot
-    image: Tensor  # (3, h, w)
-    history: Tensor  # (2, h, w): the share that is invented, and how worn that is
-    gap: Tensor  # (h, w)
-    edit: Callable[[], Edit]
+
+@dataclass
+class KeyframeFlow:
+    """The way from the current frame back to the keyframe."""
+
+    accumulated: Tensor | None = None  # (3, h, w); None if nothing has moved
+    age: int = 0  # in frames
+    in_place: bool = True  # the texture stays where it is, whatever the flow says
 
     @property
-    def invented(self) -> float:
-        """The share of the hole that no frame saw."""
-        whole = masks.coverage(self.slot.outline.small)
-        return masks.coverage((self.history[0] > 0.5).cpu().numpy() & self.slot.outline.small) / whole if whole else 0.0
+    def followed(self) -> Tensor | None:
+        """The flow along which to read the keyframe, or None to read it in place."""
+        return None if self.in_place else self.accumulated
+
+    def advance(self, backward: Tensor | None) -> None:
+        """Move on by one frame, whose flow to the one before is `backward`."""
+        self.age += 1
+        if backward is not None:
+            self.accumulated = backward if self.accumulated is None else backward + warp(self.accumulated, backward)
+
+    def decide_whether_to_follow(self, key: Keyframe, frame: UnpastedFrame) -> None:
+        """Noise in the flow adds up. So the texture stays in place unless the flow clearly does better round it."""
+        if self.accumulated is None:
+            self.in_place = True
+        elif self.in_place or self.age >= KEYFRAME_INTERVAL:
+            detail = high_pass(frame.source.image)
+            weight = closeness(frame.gap) * clear_of(frame.source.hole)
+            warped = warp(key.image, sphere.resize(self.accumulated, frame.source.size), "bicubic")
+            staying = mismatch(detail, high_pass(key.image), weight)
+            following = mismatch(detail, high_pass(warped), weight)
+            self.in_place = following > FOLLOW_RATIO * staying - FOLLOW_MARGIN
+            if self.in_place and staying < DISCARD_RATIO * following:
+                self.accumulated = None
+
+    def still_serves(self, key: Keyframe, gap: Tensor) -> bool:
+        """Whether the keyframe is recent enough, and has texture for all of a gap (h, w)."""
+        if self.in_place and (gap & ~key.gap).any():
+            return False
+        if not self.in_place and self.age >= KEYFRAME_INTERVAL:
+            return False
+        directions = sphere.pixel_directions(size_of(gap))[gap]
+        if self.followed is not None:
+            directions = directions + sphere.sample(self.followed, directions).T
+        rows = sphere.direction_to_pixel(directions, key.crop.size)[:, 1]
+        held, height = key.crop.rows, key.crop.height
+        spare = SPARE_ROWS / 180 * height
+        fits_above = held.start == 0 or rows.min() >= held.start + spare
+        fits_below = held.stop == height or rows.max() <= held.stop - spare
+        return bool(fits_above and fits_below)
 
 
-def plain(slots: Sequence[Slot], t: int, patch: Patch, finished: Tensor) -> Draft:
-    """The draft of frame `t` of a shot, with the method's own smooth fill."""
-    gap, slot = 1 - patch.known, slots[t]
-    edit = partial(paste, slot, finished, _layers(slots, t, patch))
-    return Draft(slot, finished, torch.stack([gap, 2 * WORN * gap]), gap > WANTING, edit)
+class SteadyGrain:
+    """New grain for each frame of a shot, like the grain round its hole."""
 
+    def __init__(self, eye: int) -> None:
+        self._eye = eye
+        self._grain: Grain | None = None
+        self._next_measurement = 0  # a frame's index
 
-def _layers(slots: Sequence[Slot], t: int, patch: Patch) -> list[Layer]:
-    return [Layer(*layer, lambda away: slots[t + away].band) for layer in patch.layers]
-
-
-@dataclass(frozen=True)
-class _Key:
-    band: Band
-    small: Tensor  # (5, h, w): its colours and its history
-    gap: Tensor
-    worn: "_Key | None" = None  # the same frame with the texture that is fading out
-
-    def at(self, age: int) -> "_Key":
-        if self.worn is None or age >= FADE:
-            return self
-        mixed = cv2.addWeighted(self.band.pixels, age / FADE, self.worn.band.pixels, 1 - age / FADE, 0)
-        colours = torch.lerp(self.worn.small[:3], self.small[:3], age / FADE)
-        return _Key(replace(self.band, pixels=mixed), torch.cat([colours, self.small[3:]]), self.gap)
+    def for_frame(self, frames: Sequence[BufferedFrame], t: int) -> Noise | None:
+        frame = frames[t]
+        if len(frames) > 1 and frame.index >= self._next_measurement:
+            self._grain = measure_grain(frame, frames[t - 1 if t > 0 else 1])
+            self._next_measurement = frame.index + KEYFRAME_INTERVAL
+        return self._grain.seeded(2 * frame.index + self._eye) if self._grain else None
 
 
 class Texture:
-    """Finishes the frames of a clip in order."""
+    """Finishes the frames of one shot, in order. `resumed` is the frame before them, if an earlier job wrote it."""
 
-    def __init__(self, aids: Aids) -> None:
-        self.aids = aids
-        self.forget()
-        self._before: Picture | None = aids.before
+    def __init__(self, context: JobContext, resumed: Picture | None = None) -> None:
+        self._plate, self._resumed = context.plate, resumed
+        self._source, self._flow, self._grain = TextureSource(context), KeyframeFlow(), SteadyGrain(context.eye)
+        self._key: Keyframe | None = None
+        self._previous: UnpastedFrame | None = None
+        self._shapes = 1.0  # how far invented shapes show; at 0 only their fine detail does
 
-    def forget(self) -> None:
-        """Begin a new shot."""
-        self._before = None
-        self._key: _Key | None = None
-        self._last: Draft | None = None
-        self._grain: tuple[int, Grain | None] | None = None  # and the frame in which it was measured
-        self._way: Tensor | None = None  # the flow to the key
-        self._age, self._locked, self._looked_ahead, self._boldness = 0, True, False, 1.0
-        # Whether invented shapes show, or only fine detail. When both camera and hole move, a gap is a scrap
-        # between pieces of real background, and the smooth fill joins those better.
-        self._bold = True
-
-    def finish(self, slots: Sequence[Slot], t: int, patch: Patch, finished: Tensor, back: Tensor | None) -> Draft:
-        """Frame `t` of a shot, given the flow to the one before: None if nothing moved."""
-        if t == 0:
-            self.forget()
-        draft = plain(slots, t, patch, finished)
-        if draft.gap.sum() < min(LEAST_GAP, slots[t].outline.small.sum()):
+    def finish(
+        self, frames: Sequence[BufferedFrame], t: int, propagated: Propagated, filled: Tensor, backward: Tensor | None
+    ) -> UnpastedFrame:
+        """Frame `t` with texture, given its smooth fill and its flow to the frame before: None if nothing moved."""
+        frame = with_smooth_fill(frames, t, propagated, filled)
+        if frame.gap.sum() < frame.least_gap:
             self._key = None
         else:
-            self._keep_up(slots, t, draft, back)
-            draft = self._textured(slots, t, patch, draft)
-        self._last, self._before = draft, None
-        return draft
+            if self._plate:
+                self._key = self._key or Keyframe.of_plate(self._plate, frame)
+            else:
+                self._key = self._keyframe_for(frames, t, frame, backward)
+            frame = self._render(self._key.after(self._flow.age), frames, t, propagated, frame)
+        self._previous = frame
+        return frame
 
-    def _keep_up(self, slots: Sequence[Slot], t: int, draft: Draft, back: Tensor | None) -> None:
-        """Follow the way to the key, and take a new one when it no longer serves."""
-        if self.aids.plate:
-            self._key = self._key or _plate(self.aids.plate, draft)
-            return
-        calm = slots[t : t + 1 + CALMING_FRAMES] if self._last is None else slots[max(t - CALMING_FRAMES, 0) : t + 1]
-        if not self._key:
-            self._locked = stays_put(calm[0], calm[-1], draft.gap)
-        self._bold = self._locked or rides_along(draft.gap, slots, t)
-        self._boldness = min(max(self._boldness + (1 if self._bold else -1) / (FADE if self._key else 1), 0), 1)
-        if self._last is None:
-            self._take_key(draft, [] if self._before else calm)
-            return
-        if self._key:
-            self._age += 1
-            if back is not None:
-                self._way = back if self._way is None else back + warp(self._way, back)
-            self._judge_lock(self._key, draft)
-            grown = (draft.gap & ~self._key.gap).any() if self._locked else self._age >= KEY_FRAMES
-            if not grown and self._within(self._key, draft):
-                return
-        covered = draft.gap | self._key.gap if self._key and self._locked else draft.gap
-        self._take_key(self._last, [])
-        self._way, self._age = back, 1
-        assert self._key
-        self._key = replace(self._key, gap=covered)
-        if self._locked:
-            self._judge_lock(self._key, draft)
+    def _keyframe_for(
+        self, frames: Sequence[BufferedFrame], t: int, frame: UnpastedFrame, backward: Tensor | None
+    ) -> Keyframe:
+        """The present keyframe while it serves, and then a new one."""
+        old, flow = self._key, self._flow
+        following = frames[t : t + 1 + DENOISING_FRAMES]
+        if old is None:
+            earliest = frames[max(t - DENOISING_FRAMES, 0)]
+            pair = (frames[t], following[-1]) if self._previous is None else (earliest, frames[t])
+            flow.in_place = same_around(frame.gap, *pair)
+        # When both camera and hole move, a gap is a scrap between pieces of real background, and the smooth fill
+        # joins those better than invented shapes do.
+        wants_shapes = flow.in_place or fixed_to_camera(frame.gap, frames, t)
+        step = 1 if old is None else 1 / FADE
+        self._shapes = min(self._shapes + step, 1) if wants_shapes else max(self._shapes - step, 0)
 
-    def _judge_lock(self, key: _Key, draft: Draft) -> None:
-        """Noise in the flow adds up. So the texture stays in place unless the flow clearly does better round it."""
-        if self._way is None:
-            self._locked = True
-        elif self._locked or self._age >= KEY_FRAMES:
-            image, hole = draft.slot.prepared()
-            own, near = details(image), nearness(draft.gap) * (in_view(hole) > 0)
-            moved = warp(key.small[:3], sphere.resize(self._way, size_of(hole)), "bicubic")
-            staying, following = (mismatch(own, details(each), near) for each in (key.small[:3], moved))
-            self._locked = following > 0.8 * staying - 0.005
-            if self._locked and staying < 0.7 * following:
-                self._way = None
+        if self._previous is None:
+            if self._resumed:
+                return Keyframe.of_resumed(self._resumed, frame)
+            return replace(self._new_keyframe(frame, wants_shapes, following[1:]), fading=None)
+        if old:
+            flow.advance(backward)
+            flow.decide_whether_to_follow(old, frame)
+            if flow.still_serves(old, frame.gap):
+                return old
 
-    def _within(self, key: _Key, draft: Draft) -> bool:
-        """Whether the rows of the key hold the gap, with some to spare."""
-        ways = sphere.pixel_directions(size_of(draft.gap), draft.gap.device)[draft.gap]
-        if self._way is not None and not self._locked:
-            ways = ways + sphere.sample(self._way, ways).T
-        rows, kept = sphere.direction_to_pixel(ways, key.band.size)[:, 1], key.band.rows
-        spare = MARGIN / 180 * key.band.height / 5
-        above, below = kept.start + spare if kept.start else -1, kept.stop - spare * (kept.stop < key.band.height)
-        return bool(rows.min() >= above and rows.max() <= below)
+        covered = frame.gap | old.gap if old and flow.in_place else frame.gap
+        key = replace(self._new_keyframe(self._previous, wants_shapes), gap=covered)
+        flow.accumulated, flow.age = backward, 1
+        if flow.in_place:
+            flow.decide_whether_to_follow(key, frame)
+        return key
 
-    def _take_key(self, draft: Draft, calm: Sequence[Slot]) -> None:
-        """Make a frame the key, and replace what is smooth or worn in it. `calm` is it and those that follow."""
-        slot, self._way, self._age = draft.slot, None, 0
-        if self._before:
-            band = Band.of(self._before, slot.rows)
-            self._key = _Key(
-                band, torch.cat([_shrunk(band, draft), draft.history[:1], 0 * draft.history[:1]]), draft.gap
-            )
-            return
-        band, history = slot.band, draft.history.clone()
-        if len(calm) > 1 and all(each.rows == slot.rows for each in calm) and stands_still(calm):
-            band = without_grain(band, [each.band for each in calm[1:]])
-        history[1] += (not self._locked) * (history[1] > 0.1)
-        band, old = band.edited(draft.edit()), self._key
-        if old and self._locked:  # or grain and blur would pile up, key after key
-            copy_cells(band, old.band, old.gap & draft.gap, gain_to(draft.image, old.small[:3], draft.gap.float()))
-        self._key = _Key(band, torch.cat([draft.image, history]), draft.gap)
-        due = (history[1] > WORN) & slot.prepared()[1]
-        if due.sum() < max(min(LEAST_GAP, slot.outline.small.sum()), 0.3 * draft.gap.sum() * (not self._locked)):
-            return
+    def _new_keyframe(
+        self, frame: UnpastedFrame, wants_shapes: bool, denoise_with: Sequence[BufferedFrame] = ()
+    ) -> Keyframe:
+        key = make_keyframe(frame, self._key, in_place=self._flow.in_place, denoise_with=denoise_with)
+        if not wants_shapes and frame.source.size == key.crop.size:  # no finer detail exists
+            return key
+        return self._source.renew(key, frame, in_place=self._flow.in_place)
 
-        if not self._bold and slot.size == band.size:  # no finer detail exists
-            return
-        band = replace(band, pixels=band.pixels.copy())
-        history[1][due] = 0.2
-        if self.aids.again and self._locked and not self._looked_ahead:
-            self._looked_ahead = True
-            for part in recall(band, *slot.prepared(), due, self.aids.again(slot.index + 1)):
-                history[:, part], due = 0, due & ~part
-        if (other := self.aids.invented.pop(slot.index, None)) and self.aids.eye and slot.outline.same_as(other[1]):
-            copy_cells(band, other[0], due)
-        elif due.any():
-            invent(band, due.cpu().numpy(), draft.image.cpu())
-            if self.aids.eye < self.aids.eyes - 1:
-                self.aids.invented.clear()
-                self.aids.invented[slot.index] = band, slot.outline
-        worn = self._key if draft is self._last else None
-        self._key = _Key(band, torch.cat([_shrunk(band, draft), history]), draft.gap, worn)
+    def _render(
+        self, key: Keyframe, frames: Sequence[BufferedFrame], t: int, propagated: Propagated, frame: UnpastedFrame
+    ) -> UnpastedFrame:
+        """The frame with the keyframe's texture in its gap, in the frame's own light."""
+        source, flow, in_place = frame.source, self._flow.followed, self._flow.in_place
+        unseen = 1 - propagated.known
+        colours, invented, wear = _read_keyframe(key, flow, unseen > 0)
+        # Along a flow the keyframe can go astray, so there the method's own fill sets the broad colours.
+        gain = gain_to(frame.image, colours, propagated.known if in_place else torch.ones_like(unseen))
+        real = (1 - invented).clamp(0, 1) ** REAL_POWER
+        shown = real + self._shapes * (1 - real)
+        image = torch.lerp(frame.image, (colours + DARK) * gain - DARK, unseen * shown)
+        grain = self._grain.for_frame(frames, t) if in_place else None
 
-    def _textured(self, slots: Sequence[Slot], t: int, patch: Patch, draft: Draft) -> Draft:
-        assert self._key
-        slot, key, share, size = draft.slot, self._key.at(self._age), 1 - patch.known, size_of(draft.gap)
-        way, found = None if self._locked else self._way, key.small
-        if way is not None:
-            ends, pixels = destinations(sphere.resize(way, size)), share > 0
-            found = sphere.sample(key.small, ends)
-            found[:3, pixels] = sphere.sample(key.small[:3], ends[pixels], "bicubic")
-        # Along a flow the key can go astray, so there the method's own fill sets the broad colours.
-        gain = gain_to(draft.image, found[:3], patch.known if self._locked else torch.ones_like(share))
-        real = (1 - found[3]).clamp(0, 1) ** 4
-        bold = real + self._boldness * (1 - real)
-        image = torch.lerp(draft.image, (found[:3] + DARK) * gain - DARK, share * bold)
-
-        grain = self._noise(slots, t) if self._locked else None
-        if size == slot.outline.size:
-            noise = torch.from_numpy(grain(size)).to(image.device).movedim(-1, 0) / slot.band.peak if grain else 0
-            edit = partial(paste, slot, image + share * noise)
-        elif (
-            way is None
-            and not patch.layers
-            and self._boldness == 1
-            and (gain - 1).abs()[:, draft.gap].max() < SAME_LIGHT
-        ):
-            edit = partial(relight, slot, key.band, (found[:3] + DARK) * (gain - 1), grain)
+        all_from_keyframe = flow is None and not propagated.layers and self._shapes == 1
+        if source.size == source.mask.size:
+            noise = torch.from_numpy(grain(source.size)).movedim(-1, 0) / source.crop.peak if grain else 0
+            to_paste = partial(paste, source, image + unseen * noise)
+        elif all_from_keyframe and (gain - 1).abs()[:, frame.gap].max() < SAME_LIGHT:
+            to_paste = partial(paste_relit, source, key.crop, (colours + DARK) * (gain - 1), grain)
         else:
-            pixels = (sphere.soften(share) > 0).flatten().nonzero()[:, 0]
-            directions = cell_corners(size, pixels)
-            directions = directions if way is None else directions + sphere.sample(way, directions).movedim(0, -1)
-            strength = share * gain.mean(0) * (TIMID + (1 - TIMID) * bold)
-            colours, weight = (field.flatten(-2)[..., pixels] for field in (found[:3], strength))
-            own = Layer(
-                Sources(pixels, torch.ones_like(pixels), 0 * weight, directions, colours),
-                weight,
-                lambda _: key.band,
-                grain,
-            )
-            edit = partial(paste, slot, image, [*_layers(slots, t, patch), own])
-        return Draft(slot, image, found[3:] * share, draft.gap, edit)
-
-    def _noise(self, slots: Sequence[Slot], t: int) -> Noise | None:
-        slot, other = slots[t], slots[t - 1 if t else min(1, len(slots) - 1)]
-        if other is not slot and (self._grain is None or slot.index >= self._grain[0] + KEY_FRAMES):
-            hole = slot.prepared()[1]
-            ring = (sphere.soften(hole.float(), 6) > 0) & (in_view(hole, other.prepared()[1]) > 0)
-            self._grain = slot.index, grain_between(slot.band, other.band, ring.cpu().numpy())
-        return self._grain[1].seeded(2 * slot.index + self.aids.eye) if self._grain and self._grain[1] else None
+            strength = unseen * gain.mean(0) * (DETAIL_ONLY_STRENGTH + (1 - DETAIL_ONLY_STRENGTH) * shown)
+            layer = _keyframe_layer(key, flow, sphere.soften(unseen) > 0, colours, strength, grain)
+            to_paste = partial(paste, source, image, [*_detail_layers(frames, t, propagated), layer])
+        return UnpastedFrame(source, image, invented * unseen, wear * unseen, frame.gap, to_paste)
 
 
-def _shrunk(band: Band, draft: Draft) -> Tensor:
-    """A draft's image (3, h, w), with its hole as in this band of the same frame."""
-    frame = np.zeros((*band.size, 3), band.pixels.dtype)
-    frame[band.top : band.rows.stop] = band.pixels[..., :3]
-    small = media.to_tensor(media.Pixels(frame).small(draft.slot.size)).to(draft.image.device)
-    return small.where(draft.slot.prepared()[1], draft.image)
+def _read_keyframe(key: Keyframe, flow: Tensor | None, sharp: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Its image, invented share and wear, warped by the flow if there is one. The pixels `sharp` are bicubic."""
+    if flow is None:
+        return key.image, key.invented, key.wear
+    ends = destinations(sphere.resize(flow, size_of(sharp)))
+    warped = sphere.sample(torch.cat([key.image, key.invented[None], key.wear[None]]), ends)
+    warped[:3, sharp] = sphere.sample(key.image, ends[sharp], "bicubic")
+    return warped[:3], warped[3], warped[4]
 
 
-def _plate(plate: Picture, draft: Draft) -> _Key:
-    small = media.to_tensor(plate.small(draft.slot.size)).to(draft.image.device)
-    band = Band(media.whole(plate), 0, plate.size[0])
-    return _Key(band, torch.cat([small, 0 * draft.history]), draft.gap)
+def _keyframe_layer(
+    key: Keyframe, flow: Tensor | None, region: Tensor, colours: Tensor, strength: Tensor, grain: Noise | None
+) -> Layer:
+    """The keyframe as a source of full-size detail for a region (h, w), whose small `colours` (3, h, w) it gave."""
+    pixels = region.flatten().nonzero()[:, 0]
+    directions = centres_and_edges(size_of(region), pixels)
+    if flow is not None:
+        directions = directions + sphere.sample(flow, directions).movedim(0, -1)
+    weight = strength.flatten()[pixels]
+    sources = Sources(
+        pixels, torch.ones_like(pixels), torch.zeros_like(weight), directions, colours.flatten(1)[:, pixels]
+    )
+    return Layer(sources, weight, lambda _: key.crop, grain)

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 import daovi_lab as dl
 from daovi_lab import media, motion, sphere
 from daovi_lab._support.settings import Settings
-from daovi_lab.removal import pipeline, sizes, windows
+from daovi_lab.removal import frames as buffering
+from daovi_lab.removal import pipeline, windows
 from daovi_lab.removal.method import Method
 
-METHODS = ["daovi", "propagate", "gfcip", "telea"]
+METHODS = ["blend", "propagate", "gfcip", "telea"]
 
 
 def disc(frames, degrees=15, longitude=180, latitude=0):
@@ -70,7 +71,7 @@ def test_no_sky_reaches_the_floor(method):
     assert np.ptp(result.after[result.holes].astype(int), axis=-1).max() <= 3
 
 
-@pytest.mark.parametrize("method", ["daovi", "propagate"])
+@pytest.mark.parametrize("method", ["blend", "propagate"])
 def test_large_frames_get_their_own_fine_detail(method):
     frames = pan(8, 1024, step=16)
     hole = disc(frames, 12, 180, 20)
@@ -86,7 +87,7 @@ def test_large_frames_get_their_own_fine_detail(method):
 def test_any_size_comes_out_as_it_went_in(size):
     frames = np.stack([cv2.resize(frame, size[::-1], interpolation=cv2.INTER_AREA) for frame in pan(5, 640, step=12)])
     hole = disc(frames)
-    ours, plain = (dl.inpaint(frames, hole, grow=0, method=method).after for method in ("daovi", "telea"))
+    ours, plain = (dl.inpaint(frames, hole, grow=0, method=method).after for method in ("blend", "telea"))
     np.testing.assert_array_equal(ours[:, ~hole], frames[:, ~hole])
     assert hole_psnr(ours, frames, hole) > hole_psnr(plain, frames, hole)
 
@@ -141,7 +142,7 @@ def test_windows_finish_every_item_once_and_with_its_context(count, reach, core)
     assert finished == list(range(count))
 
 
-@pytest.mark.parametrize("method", ["daovi", "propagate", "gfcip"])
+@pytest.mark.parametrize("method", ["blend", "propagate", "gfcip"])
 @pytest.mark.parametrize("count", [1, 2, 7, 8, 9, 21])
 def test_every_length_comes_out_whole(monkeypatch, method, count):
     monkeypatch.setattr(windows, "MAX_REACH", 2)
@@ -165,14 +166,14 @@ def test_nothing_jumps_where_windows_meet(monkeypatch, walk):
 
 def test_only_a_window_of_frames_is_alive_at_once(monkeypatch):
     monkeypatch.setattr(windows, "MAX_REACH", 2)
-    copies, blank, alive = [], sizes.blank, []
+    copies, blank, alive = [], buffering.blank, []
 
     def watched(frame, hole):
         copy = blank(frame, hole)
         copies.append(weakref.ref(copy))
         return copy
 
-    monkeypatch.setattr(sizes, "blank", watched)
+    monkeypatch.setattr(buffering, "blank", watched)
     frames, done = pan(50, 32), []
     method = Method.load(Settings(), dl.media.from_array(frames))
     for _ in pipeline.fill_holes(((frame, disc(frames, 30)) for frame in frames), method, done.append):
@@ -185,7 +186,7 @@ def test_only_a_window_of_frames_is_alive_at_once(monkeypatch):
     ("settings", "message"),
     [
         ({"metod": "telea"}, "unknown setting 'metod'"),
-        ({"method": "magic"}, "method should be 'daovi', 'propagate', .* not 'magic'"),
+        ({"method": "magic"}, "method should be 'blend', 'daovi', 'propagate', .* not 'magic'"),
         ({"flow": "magic"}, "flow should be 'dis'"),
         ({"method": "sttn"}, "no weights ship for sttn"),
         ({"method": "propagate", "adapt": 5}, "propagate has no network"),

@@ -4,13 +4,10 @@ from helpers import flow_error, panorama, rotation_flow
 
 from daovi_lab import media, motion, sphere
 from daovi_lab.inpainting import gfcip
-from daovi_lab.removal import propagate
-from daovi_lab.removal.bridge import bridge_gaps
-from daovi_lab.removal.chain import trace
-from daovi_lab.removal.drift import correct_drift
-from daovi_lab.removal.fill import SteadyFill
-from daovi_lab.removal.shot import Patch, Shot
-from daovi_lab.removal.sizes import Band
+from daovi_lab.removal.chain import Shot, trace
+from daovi_lab.removal.fill import SteadyFill, interpolate_along_edges
+from daovi_lab.removal.frames import RowCrop
+from daovi_lab.removal.propagate import Propagated, correct_drift, propagate
 
 SIZE = (96, 192)
 COLUMN = 360 / 192
@@ -65,44 +62,46 @@ def test_the_side_whose_flow_is_inconsistent_counts_for_less():
     _, shot = turning_shot(17, 1, radius=7)
     backward = shot.motion.backward.clone()
     backward[8:] = rotation_flow(SIZE, yaw=-2 * COLUMN)
-    fair, doubted = (
+    fair, inconsistent = (
         propagate(Shot(shot.frames, shot.holes, flows), range(8, 9), 16)[0].layers[1][1].mean()
         for flows in (shot.motion, motion.Motion(shot.motion.forward, backward))
     )
     assert fair == pytest.approx(0.5, abs=0.05)
-    assert doubted < 0.25
+    assert inconsistent < 0.25
 
 
 def test_a_change_of_light_is_levelled_out():
     frames, shot = turning_shot(9, 3)
     light = torch.zeros(9, 1, 1, 1).index_fill(0, torch.tensor(4), 0.1)
-    patch = propagate(Shot(shot.frames + light, shot.holes, shot.motion), range(4, 5), 8)[0]
-    assert (patch.image - frames[4])[:, shot.holes[4]].mean() == pytest.approx(0.1, abs=0.01)
+    frame = propagate(Shot(shot.frames + light, shot.holes, shot.motion), range(4, 5), 8)[0]
+    assert (frame.image - frames[4])[:, shot.holes[4]].mean() == pytest.approx(0.1, abs=0.01)
 
 
 @pytest.mark.parametrize(("longitude", "latitude"), [(0, 0), (180, 0), (0, -90)])
-def test_bridges_continue_a_straight_edge_anywhere(longitude, latitude):
+def test_the_smooth_fill_continues_a_straight_edge_anywhere(longitude, latitude):
     normal = sphere.rotation_matrix(longitude, latitude, 25)[:, 0]
     image = (sphere.dot(sphere.pixel_directions(SIZE), normal) * 40).sigmoid().expand(3, -1, -1)
     hole = sphere.cap(SIZE, 20, longitude, latitude)
-    bridged, smooth = bridge_gaps(image * ~hole, ~hole), sphere.fill_smoothly(image, ~hole[None])
-    assert torch.equal(bridged[:, ~hole], image[:, ~hole])
-    assert sphere.ws_psnr(bridged, image, where=hole) > sphere.ws_psnr(smooth, image, where=hole) + 8
+    filled, smooth = interpolate_along_edges(image * ~hole, ~hole), sphere.fill_smoothly(image, ~hole[None])
+    assert torch.equal(filled[:, ~hole], image[:, ~hole])
+    assert sphere.ws_psnr(filled, image, where=hole) > sphere.ws_psnr(smooth, image, where=hole) + 8
 
 
-def test_bridges_cope_with_almost_nothing_known():
+def test_the_smooth_fill_copes_with_almost_nothing_known():
     known = sphere.cap((32, 64), 8, 30, 20)
-    torch.testing.assert_close(bridge_gaps(0.3 * known.expand(3, -1, -1), known), torch.full((3, 32, 64), 0.3))
+    torch.testing.assert_close(
+        interpolate_along_edges(0.3 * known.expand(3, -1, -1), known), torch.full((3, 32, 64), 0.3)
+    )
 
 
 def test_the_fill_is_steady_under_noise_and_follows_the_light():
     hole, picture, still = sphere.cap(SIZE, 20, 0, 0), panorama(192), torch.zeros(3, *SIZE)
-    patches = [Patch((picture + 0.05 * torch.randn(3, *SIZE)) * ~hole, (~hole).float()) for _ in range(8)]
+    frames = [Propagated((picture + 0.05 * torch.randn(3, *SIZE)) * ~hole, (~hole).float()) for _ in range(8)]
     fill = SteadyFill()
-    steady = torch.stack([fill.finish(patch, still if t else None) for t, patch in enumerate(patches)])[..., hole]
-    separate = torch.stack([SteadyFill().finish(patch, None) for patch in patches])[..., hole]
+    steady = torch.stack([fill.finish(frame, still if t else None) for t, frame in enumerate(frames)])[..., hole]
+    separate = torch.stack([SteadyFill().finish(frame, None) for frame in frames])[..., hole]
     assert steady.diff(dim=0).abs().mean() < separate.diff(dim=0).abs().mean() / 3
-    brighter = fill.finish(Patch(patches[-1].image + 0.2, patches[-1].known), still)[..., hole]
+    brighter = fill.finish(Propagated(frames[-1].image + 0.2, frames[-1].known), still)[..., hole]
     assert (brighter - steady[-1]).mean() == pytest.approx(0.2, abs=0.02)
 
 
@@ -111,7 +110,7 @@ def test_reading_stored_frames_agrees_with_the_plain_sampler():
     places = torch.rand(3000, 2) * torch.tensor([192, 93]) + torch.tensor([-0.5, 1])
     expected = sphere.sample(media.to_tensor(frame), sphere.pixel_to_direction(places, SIZE), "bicubic").clamp(0, 1)
     torch.testing.assert_close(
-        media.to_tensor(Band(frame, 0, len(frame)).read(*places.T[:, None].contiguous().numpy()))[:, 0],
+        media.to_tensor(RowCrop(frame, 0, len(frame)).read(*places.T[:, None].contiguous().numpy()))[:, 0],
         expected,
         atol=0.02,
         rtol=0,

@@ -1,0 +1,168 @@
+"""Keyframes: finished frames from which later frames read the texture of their gaps.
+
+A gap is the part of a hole that no frame within reach shows. The keyframe is the frame before the gap opened, so it
+remembers real background. Only what that lacks is searched for in the rest of the shot, or else invented.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import masks, media
+from ..media import Edit, Picture
+from .frames import BufferedFrame, CroppedMask, Frames, RowCrop
+from .invent import invent
+from .still import copy_region, denoised, gain_to, search_background, stands_still
+
+LEAST_GAP = 6  # pixels of the working size; a smaller gap keeps its smooth fill
+FADE = 8  # frames over which a fresh texture replaces a worn one
+# A texture is resampled, and so blurred, by each keyframe of a moving camera. Its wear counts those keyframes.
+MAX_WEAR = 4.0  # beyond this it is invented anew
+SMOOTH_FILL_WEAR = 2 * MAX_WEAR
+NEW_TEXTURE_WEAR = 0.2
+REAL_WEAR = 0.1  # up to this a pixel is real background, which is never replaced
+WORN_SHARE = 0.3  # of the gap: under a moving camera, less than this is not worth inventing anew
+
+
+class SharedTexture:
+    """The texture that was invented last for one eye of a stereo clip. The other eye must see the same."""
+
+    def __init__(self) -> None:
+        self._by_frame: dict[int, tuple[RowCrop, CroppedMask]] = {}
+
+    def put(self, frame: BufferedFrame, crop: RowCrop) -> None:
+        self._by_frame = {frame.index: (crop, frame.mask)}
+
+    def take(self, frame: BufferedFrame) -> RowCrop | None:
+        """The texture, if it was invented for the same moment and the same hole."""
+        crop, mask = self._by_frame.pop(frame.index, (None, None))
+        return crop if mask and frame.mask.same_as(mask) else None
+
+
+@dataclass(frozen=True)
+class JobContext:
+    """What a whole job knows beyond the stream of one eye's frames."""
+
+    again: Callable[[int], Frames] | None = None  # the stream anew, from a frame on
+    plate: Picture | None = None  # the same view without the object
+    before: Picture | None = None  # the finished frame before the first to do, when a job is resumed
+    steady: bool = False  # every frame has the same hole
+    eye: int = 0
+    eyes: int = 1
+    shared: SharedTexture = field(default_factory=SharedTexture)  # by the contexts of both eyes
+
+
+@dataclass(frozen=True)
+class UnpastedFrame:
+    """A frame whose fill is decided at the working size. Calling `paste` gives its hole at full size."""
+
+    source: BufferedFrame
+    image: Tensor  # (3, h, w)
+    invented: Tensor  # (h, w): the share of each pixel that no frame saw
+    wear: Tensor  # (h, w)
+    gap: Tensor  # (h, w)
+    paste: Callable[[], Edit]
+
+    @property
+    def invented_share(self) -> float:
+        """The share of the hole that no frame saw."""
+        hole = self.source.mask.small
+        area = masks.coverage(hole)
+        return masks.coverage((self.invented > 0.5).numpy() & hole) / area if area else 0.0
+
+    @property
+    def least_gap(self) -> int:
+        """`LEAST_GAP`, or the whole hole if that is smaller."""
+        return min(LEAST_GAP, int(self.source.mask.small.sum()))
+
+
+@dataclass(frozen=True)
+class Keyframe:
+    crop: RowCrop  # at full size
+    image: Tensor  # (3, h, w)
+    invented: Tensor  # (h, w)
+    wear: Tensor  # (h, w)
+    gap: Tensor  # (h, w): where it has been given texture
+    fading: "Keyframe | None" = None  # the same frame with the worn texture, which is fading out
+
+    @classmethod
+    def of_plate(cls, plate: Picture, frame: UnpastedFrame) -> "Keyframe":
+        """From a photo of the same view without the object."""
+        crop, zeros = RowCrop(media.whole(plate), 0, plate.size[0]), torch.zeros_like(frame.wear)
+        return cls(crop, media.to_tensor(plate.small(frame.source.size)), zeros, zeros, frame.gap)
+
+    @classmethod
+    def of_resumed(cls, written: Picture, frame: UnpastedFrame) -> "Keyframe":
+        """From the last frame that an interrupted job wrote, so that its texture goes on."""
+        crop = RowCrop.of(written, frame.source.rows)
+        return cls(crop, _with_hole_from(crop, frame), frame.invented, torch.zeros_like(frame.wear), frame.gap)
+
+    def after(self, frames: int) -> "Keyframe":
+        """As it shows so many frames later, when the worn texture has partly faded out."""
+        if self.fading is None or frames >= FADE:
+            return self
+        share = frames / FADE
+        pixels = cv2.addWeighted(self.crop.pixels, share, self.fading.crop.pixels, 1 - share, 0)
+        image = torch.lerp(self.fading.image, self.image, share)
+        return replace(self, crop=replace(self.crop, pixels=pixels), image=image, fading=None)
+
+
+def make_keyframe(
+    frame: UnpastedFrame, old: Keyframe | None, *, in_place: bool, denoise_with: Sequence[BufferedFrame] = ()
+) -> Keyframe:
+    """A finished frame as the keyframe after `old`. `in_place` says that the texture does not follow the flow."""
+    crop = frame.source.crop
+    same_rows = all(other.rows == frame.source.rows for other in denoise_with)
+    if denoise_with and same_rows and stands_still([frame.source, *denoise_with]):
+        crop = denoised(crop, [other.crop for other in denoise_with])
+    crop = crop.edited(frame.paste())
+    if old and in_place:  # or grain and blur would pile up, keyframe after keyframe
+        copy_region(crop, old.crop, old.gap & frame.gap, gain_to(frame.image, old.image, frame.gap.float()))
+    wear = frame.wear if in_place else torch.where(frame.wear > REAL_WEAR, frame.wear + 1, frame.wear)
+    return Keyframe(crop, frame.image, frame.invented, wear, frame.gap)
+
+
+class TextureSource:
+    """Gives the keyframes of one shot new texture: real background from far ahead if there is any, or else invented."""
+
+    def __init__(self, context: JobContext) -> None:
+        self._context = context
+        self._searched = False  # the search reads the rest of the shot, so it runs once
+
+    def renew(self, key: Keyframe, frame: UnpastedFrame, *, in_place: bool) -> Keyframe:
+        """The keyframe of `frame` with its smooth or worn pixels replaced, if there are enough of them."""
+        source = frame.source
+        worn = (key.wear > MAX_WEAR) & source.hole
+        if worn.sum() < frame.least_gap or (not in_place and worn.sum() < WORN_SHARE * frame.gap.sum()):
+            return key
+
+        crop = replace(key.crop, pixels=key.crop.pixels.copy())
+        invented, wear = key.invented, key.wear.masked_fill(worn, NEW_TEXTURE_WEAR)
+        if self._context.again and in_place and not self._searched:
+            self._searched = True
+            for found in search_background(crop, source, worn, self._context.again(source.index + 1)):
+                invented, wear, worn = invented.masked_fill(found, 0), wear.masked_fill(found, 0), worn & ~found
+        self._invent(crop, worn, frame)
+        return Keyframe(crop, _with_hole_from(crop, frame), invented, wear, key.gap, fading=key)
+
+    def _invent(self, crop: RowCrop, region: Tensor, frame: UnpastedFrame) -> None:
+        context = self._context
+        first_eyes = context.shared.take(frame.source)
+        if first_eyes and context.eye > 0:
+            copy_region(crop, first_eyes, region)
+        elif region.any():
+            invent(crop, region.numpy(), frame.image)
+            if context.eye < context.eyes - 1:
+                context.shared.put(frame.source, crop)
+
+
+def _with_hole_from(crop: RowCrop, frame: UnpastedFrame) -> Tensor:
+    """A frame's image (3, h, w), with its hole downsampled from a crop of the same frame."""
+    whole = np.zeros((*crop.size, 3), crop.pixels.dtype)
+    whole[crop.top : crop.rows.stop] = crop.pixels[..., :3]
+    small = media.to_tensor(media.Pixels(whole).small(frame.source.size))
+    return small.where(frame.source.hole, frame.image)
