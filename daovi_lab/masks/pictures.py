@@ -84,7 +84,7 @@ def choose_reading(masks: Footage, invert: bool | None = None) -> Reading:
     channel = _choose_channel(samples, invert, white)
     inverted = bool(invert) and channel == "colour"
     pixels = np.concatenate([_some_pixels(_channel(sample, channel)) for sample in samples])
-    strongest = max(int(_channel(sample, channel).sum(-1, np.int32).max()) for sample in samples)
+    strongest = max(_strongest(_channel(sample, channel)) for sample in samples)
     background = _background(pixels, strongest, white, inverted=inverted)
     reading = Reading(channel, background, inverted, is_lossy=masks.is_lossy)
 
@@ -92,8 +92,8 @@ def choose_reading(masks: Footage, invert: bool | None = None) -> Reading:
     contrast = max(int(each.max()) for each in levels)
     if masks.is_lossy:  # its faintest marks cannot be told from noise
         contrast = max(contrast, int(DARK * white))
-    faint, flat = _faint_shares(levels, int(NOISE * contrast))
-    is_exact = not masks.is_lossy and flat >= FLAT and faint <= FAINT_LABELS
+    faint, are_labels = _faint_levels(levels, int(NOISE * contrast))
+    is_exact = are_labels and faint <= FAINT_LABELS and not masks.is_lossy
     notes = {
         "is mostly opaque, so its transparent part was taken for the hole (--no-invert takes the opaque part)": (
             channel == "transparency" and not invert
@@ -109,12 +109,18 @@ def choose_reading(masks: Footage, invert: bool | None = None) -> Reading:
 
 
 def _samples(masks: Footage) -> list[Frame]:
-    """Frames from all along a source, one of which has marks if any has. Large ones are thinned, and not averaged."""
-    step = math.ceil(masks.size[1] / _SAMPLE_WIDTH)
-    samples = [frame[::step, ::step].copy() for frame in masks.every(math.ceil(masks.count / SAMPLES))]
-    if masks.count > len(samples) and max(map(_span, samples)) <= DARK:  # the object may be in view only briefly
-        samples.append(max(masks.read(), key=_span)[::step, ::step].copy())
+    """Frames from all along a source, one of which has marks if any has."""
+    samples = [_thinned(frame, _SAMPLE_WIDTH) for frame in masks.every(math.ceil(masks.count / SAMPLES))]
+    if masks.count > len(samples) and all(_span(sample) <= DARK for sample in samples):
+        samples.append(_thinned(max(masks.read(), key=_span), _SAMPLE_WIDTH))  # the object is in view only briefly
     return samples
+
+
+def _thinned(picture: Frame, width: int) -> Frame:
+    """Evenly spread pixels, at most `width` across. Averaging would make levels that the mask does not have."""
+    if (scale := width / picture.shape[1]) >= 1:
+        return picture
+    return np.atleast_3d(cv2.resize(picture, (width, math.ceil(scale * len(picture))), interpolation=cv2.INTER_NEAREST))
 
 
 def _span(picture: Frame) -> float:
@@ -122,10 +128,14 @@ def _span(picture: Frame) -> float:
     return float(max(np.ptp(plane) for plane in cv2.split(picture))) / np.iinfo(picture.dtype).max
 
 
+def _strongest(picture: Frame) -> int:
+    """The greatest sum over a pixel's channels."""
+    return int(np.max(sum(plane.astype(np.int32) for plane in cv2.split(picture))))
+
+
 def _some_pixels(picture: Frame) -> NDArray[np.int32]:
-    """Evenly spread pixels (N, C), at most about 256 across."""
-    step = math.ceil(picture.shape[1] / 256)
-    return picture[::step, ::step].reshape(-1, picture.shape[2]).astype(np.int32)
+    """Enough pixels (N, C) to judge shares by."""
+    return _thinned(picture, 256).reshape(-1, picture.shape[2]).astype(np.int32)
 
 
 def _channel(picture: Frame, channel: Channel) -> Frame:
@@ -164,7 +174,7 @@ def _share_of_commonest(pixels: NDArray[np.int32], tolerance: float) -> float:
 
 
 def _background(pixels: NDArray[np.int32], strongest: int, white: int, *, inverted: bool) -> tuple[int, ...]:
-    """The background's colour among pixels (N, C). `strongest` is the greatest sum over a pixel's channels.
+    """The background's colour among pixels (N, C).
 
     It is the median pixel, if that lies at the dark end of the picture's range; when `inverted`, if it does not.
     """
@@ -181,15 +191,20 @@ def _background(pixels: NDArray[np.int32], strongest: int, white: int, *, invert
     return tuple(colour.tolist())
 
 
-def _faint_shares(samples: Sequence[Levels], noise: int) -> tuple[float, float]:
-    """The share of pixels that are faint, and the share of those that equal their neighbours, as a label's do."""
-    faint_count = flat_count = 0
+def _faint_levels(samples: Sequence[Levels], noise: int) -> tuple[float, bool]:
+    """The share of pixels that are faint, and whether they are labels.
+
+    A label's pixels equal their neighbours. Compression leaves flat blocks too, but at most levels it leaves ringing.
+    """
+    counts, flat_counts = np.zeros(noise + 1), np.zeros(noise + 1)  # by level
     for levels in samples:
-        faint = ((levels > levels.min()) & (levels <= noise))[:-1, :-1]
         own = levels[:-1, :-1]
-        faint_count += int(faint.sum())
-        flat_count += int((faint & (own == levels[1:, :-1]) & (own == levels[:-1, 1:])).sum())
-    return faint_count / sum(levels.size for levels in samples), flat_count / faint_count if faint_count else 1.0
+        is_faint = (own > levels.min()) & (own <= noise)
+        is_flat = (own == levels[1:, :-1]) & (own == levels[:-1, 1:])
+        counts += np.bincount(own[is_faint], minlength=noise + 1)
+        flat_counts += np.bincount(own[is_faint & is_flat], minlength=noise + 1)
+    flat_levels = np.count_nonzero(flat_counts > FLAT * counts)
+    return float(counts.sum()) / sum(each.size for each in samples), bool(2 * flat_levels >= np.count_nonzero(counts))
 
 
 def write_masks(holes: Iterable[Hole], folder: Path, like: Footage, *, overwrite: bool = True) -> None:

@@ -73,18 +73,18 @@ def read_tags(path: Path) -> PhotoTags:
     others = [each for each in properties_in(root) if split_name(each.tag)[0] != "GPano"]
     xmp = [each for each in others if _is_descriptive(each)]
     profile = info.get("icc_profile") or None
-    is_cmyk = profile is not None and profile[16:20] == b"CMYK"
+    is_grey, is_converted = header.colours == "grey", header.colours in ("CMYK", "CIELAB")
     lost = {
         "XMP that is not descriptive": len(xmp) < len(others),
         "the IPTC block": info.get("photoshop"),
         "further pictures in the file, such as previews and gain maps": header.format == "MPO",
-        "CMYK, which became sRGB": is_cmyk,
+        f"{header.colours} colour, which became sRGB": is_converted,
         f"{header.bits}-bit samples, which became 16-bit": header.bits > 16,
     }
     left_out += [name for name, present in lost.items() if present]
     sphere, gamut = fields_in(root, "GPano"), None if profile else _gamut(path, header, chunks)
     chunks = [chunk for chunk in chunks if chunk[0] in _COLOUR_CHUNKS or _is_plain_text(chunk)]
-    return PhotoTags(kept_exif, None if is_cmyk else profile, gamut, sphere, xmp, chunks, header.is_grey, left_out)
+    return PhotoTags(kept_exif, None if is_converted else profile, gamut, sphere, xmp, chunks, is_grey, left_out)
 
 
 @contextmanager

@@ -89,7 +89,8 @@ _FAULTS = {
 def _verdict(grey: Grey, aspect: float) -> str:
     height, width = grey.shape
     top, bottom, left, right = grey[: height // 2], grey[height // 2 :], grey[:, : width // 2], grey[:, width // 2 :]
-    if any(_has_discs(grey, *grid) for grid in ([(1, 2)] if aspect > NARROWEST else [(1, 1), (2, 1), (1, 2)])):
+    grids = [(1, 2), *(grid for grid in ((1, 1), (2, 1)) if abs(aspect * grid[0] / grid[1] - 1) < 0.05)]
+    if any(_has_discs(grey, *grid) for grid in grids):
         return "fisheyes"
     if _likeness(top, bottom) > ALIKE and _closes(top) and (aspect < NARROWEST or _are_poles(top[-1], bottom[0], grey)):
         return "top-bottom"

@@ -50,7 +50,7 @@ class Header:
     size: Size  # as stored, which may be on its side
     bits: int  # a channel
     has_alpha: bool
-    is_grey: bool
+    colours: str  # such as "grey", "RGB" or "CMYK"
     is_lossy: bool
     pages: Sequence[int]  # where in the file its frames are
 
@@ -110,11 +110,11 @@ def _pillow_header(path: Path) -> Header:
         count = getattr(image, "n_frames", 1) if kind in _ANIMATED_FORMATS else 1
         first = 1 if image.info.get("default_image") else image.tell()  # an animated PNG may start with a poster
         pages = range(first, max(count, first + 1))
-        is_grey = Image.getmodebase(image.mode) == "L"
+        colours = "grey" if Image.getmodebase(image.mode) == "L" else "CMYK" if image.mode == "CMYK" else "RGB"
         size, is_lossy = (image.height, image.width), kind in _LOSSY_FORMATS
         if kind == "WEBP":
             is_lossy = b"VP8L" not in first_bytes(path)
-        return Header(kind, size, _bits(path, image), image.has_transparency_data, is_grey, is_lossy, pages)
+        return Header(kind, size, _bits(path, image), image.has_transparency_data, colours, is_lossy, pages)
 
 
 def _bits(path: Path, image: ImageFile.ImageFile) -> int:
@@ -133,16 +133,15 @@ def _tiff_header(path: Path) -> Header:
     with tifffile.TiffFile(path) as file:
         pages = list(file.pages)
     main = max(pages, key=lambda page: page.imagelength * page.imagewidth)  # smaller pages are previews
-    colours = tifffile.PHOTOMETRIC(main.photometric).name
-    is_grey, bits = colours.startswith("MINIS"), int(np.max(main.bitspersample))
-    if bits > 8 and not is_grey and colours != "RGB":
-        kind = "CMYK" if colours == "SEPARATED" else colours
-        raise InputError(f"{path} is a {bits}-bit TIFF in {kind} colour, which cannot be read: export it as RGB")
+    model, bits = tifffile.PHOTOMETRIC(main.photometric).name, int(np.max(main.bitspersample))
+    colours = {"MINISBLACK": "grey", "MINISWHITE": "grey", "SEPARATED": "CMYK"}.get(model, model)
+    if bits > 8 and colours not in ("grey", "RGB"):
+        raise InputError(f"{path} is a {bits}-bit TIFF in {colours} colour, which cannot be read: export it as RGB")
     # An extra channel of no stated meaning is a saved selection, and not transparency.
     has_alpha = any(main.extrasamples[:1]) or (colours == "RGB" and main.samplesperpixel == 4 and not main.extrasamples)
     frames = [index for index, page in enumerate(pages) if (page.shape, page.dtype) == (main.shape, main.dtype)]
     is_lossy = main.compression == tifffile.COMPRESSION.JPEG
-    return Header("TIFF", (main.imagelength, main.imagewidth), bits, has_alpha, is_grey, is_lossy, frames)
+    return Header("TIFF", (main.imagelength, main.imagewidth), bits, has_alpha, colours, is_lossy, frames)
 
 
 def read_image(path: Path) -> Frame:
@@ -245,7 +244,8 @@ def _tiff_samples(path: Path, index: int, header: Header) -> NDArray[Any]:
         page = file.pages[index]
         samples = page.asarray()
     samples = np.moveaxis(samples, page.axes.index("S"), -1) if "S" in page.axes else samples[..., None]
-    samples = samples[..., : (1 if header.is_grey else 3) + int(header.has_alpha)]
+    colours = 1 if header.colours == "grey" else 3
+    samples = samples[..., : colours + 1 if header.has_alpha else colours]
     opaque = 1.0 if samples.dtype.kind == "f" else 2**header.bits - 1
     if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE:
         samples[..., 0] = opaque - samples[..., 0]

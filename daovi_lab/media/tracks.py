@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 import av
@@ -151,6 +152,11 @@ def _tags(owner: Any) -> dict[str, str]:
         for name, value in owner.metadata.items()
         if len(value) <= LONGEST_TAG and not name.lower().startswith(_OUTDATED_TAGS)
     }
+
+
+def has_timecode(path: Path) -> bool:
+    with opened(path, probe=False) as container:
+        return any(name.lower() == "timecode" for owner in (container, *container.streams) for name in owner.metadata)
 
 
 def _move_timecode(tags: dict[str, str], seconds: Fraction, rate: Fraction) -> None:

@@ -98,7 +98,14 @@ def open_video(path: Path) -> Footage:
     if first is None or sample is None or not (count := len(timeline.stamps) - 1):
         raise InputError(f"{path} holds no frames")
     unpack = Unpacker(sample, orientation_of(first))
-    height, width = unpack(sample).size
+    try:
+        picture = unpack(sample)
+        picture.rows(0, 1)
+    except av.FFmpegError:
+        raise InputError(
+            f"{path} has a colour matrix such as YCgCo or ICtCp, which cannot be read: export it as BT.709 or BT.2020"
+        ) from None
+    height, width = picture.size
     check_size(width, height, path)
 
     def seek(start: int) -> Iterator[Picture]:
@@ -133,7 +140,10 @@ def open_video(path: Path) -> Footage:
 
 def _is_still(container: InputContainer) -> bool:
     kind = container.format.name
-    return kind == "image2" or kind.endswith("_pipe") or container.metadata.get("major_brand") in _STILL_BRANDS
+    if kind == "image2" or kind.endswith("_pipe"):  # one picture, or many end to end, as in Motion JPEG
+        with av.open(container.name, **_LENIENT) as again:
+            return sum(1 for packet in islice(again.demux(), 2) if packet.size) == 1
+    return container.metadata.get("major_brand") in _STILL_BRANDS
 
 
 def _tag(stream: av.VideoStream, wanted: str) -> str:

@@ -18,7 +18,7 @@ from .encoders import choose_encoding
 from .footage import DEFAULT_RATE, Footage, Layout, Timeline
 from .pictures import Edit, Picture, edited, whole
 from .planes import Planes, from_rgb, recoded, tag_colours
-from .tracks import Tracks, create
+from .tracks import Tracks, create, has_timecode
 from .video_in import as_fraction, open_video, opened
 
 _SLACK = Fraction(1, 999)  # seconds: Matroska keeps milliseconds
@@ -87,7 +87,10 @@ class VideoWriter:
                 changes[0] = mp4.as_sphere(self.layout, self.like.pose or (0, 0, 0), v1_fields, self.tracks.hdr)
             mp4.change_tracks(path, changes)
         self._verify(path, timeline, int(parts[-1].stem) - self.span.start)
-        return self.encoding.dropped + self.tracks.dropped
+        dropped = self.encoding.dropped + self.tracks.dropped
+        if self.like.track and self.like.path and has_timecode(self.like.path) and not has_timecode(path):
+            dropped.append("the timecode")  # PyAV 18 cannot write one into MP4 or MOV
+        return dropped
 
     def _encodable(self, picture: Picture, edits: Sequence[Edit]) -> av.VideoFrame:
         if not isinstance(picture, Planes):

@@ -149,6 +149,13 @@ def test_ringing_is_no_label_after_a_jpeg_is_saved_again_as_png(tmp_path):
         assert is_close(holes(saved(np.asarray(image), tmp_path / "mask.png"))[0], DISC)
 
 
+def test_flat_blocks_of_a_compressed_black_are_no_labels(tmp_path):
+    with Image.open(saved(WHITE, io.BytesIO(), format="JPEG", quality=80)) as image:
+        picture = np.array(image)
+    picture[96:, :160] = 1
+    assert is_close(holes(saved(picture, tmp_path / "mask.png"))[0], DISC)
+
+
 def test_a_soft_edge_belongs_to_the_object(tmp_path):
     soft = cv2.GaussianBlur(WHITE, (0, 0), 3)
     hole = holes(saved(soft, tmp_path / "mask.png"))[0]

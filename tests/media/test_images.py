@@ -179,6 +179,14 @@ def test_a_truncated_picture_is_refused_quietly(tmp_path, capfd, name, share):
     assert capfd.readouterr().err == ""
 
 
+def test_cmyk_becomes_rgb_and_the_report_says_so(tmp_path):
+    Image.fromarray(FRAME).convert("CMYK").save(tmp_path / "in.tif")
+    assert dl.inpaint_file(tmp_path / "in.tif", tmp_path / "out.tif", **QUICK).dropped == [
+        "CMYK colour, which became sRGB"
+    ]
+    np.testing.assert_array_equal(read_image(tmp_path / "out.tif")[:50], FRAME[:50])
+
+
 def test_a_picture_under_another_suffix_is_still_a_picture(tmp_path):
     Image.fromarray(FRAME).save(tmp_path / "photo.36p", "JPEG", icc_profile=PROFILE)
     Image.fromarray(FRAME).save(tmp_path / "heic.jpg", "HEIF")

@@ -209,20 +209,27 @@ def test_timecode_counts_as_smpte_does(timecode, frames, rate, later):
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv"])
 def test_the_timecode_and_the_chapters_of_a_part_move_with_it(tmp_path, suffix):
-    with remuxed([save_video(pan(20), tmp_path / "plain.mp4")], tmp_path / "in.mov") as (video,):
+    with remuxed([save_video(pan(20), tmp_path / "plain.mp4")], tmp_path / "in.mkv") as (video,):
         video.metadata["timecode"] = "01:00:00:00"
         times = {"Hall": (0, 100), "Stairs": (100, 400), "Roof": (400, 800)}
         video.container.set_chapters(
             [
-                {"id": start, "start": start, "end": end, "time_base": Fraction(1, 1000), "metadata": {"title": title}}
+                {
+                    "id": start + 1,
+                    "start": start,
+                    "end": end,
+                    "time_base": Fraction(1, 1000),
+                    "metadata": {"title": title},
+                }
                 for title, (start, end) in times.items()
             ]
         )
-    dl.inpaint_file(tmp_path / "in.mov", tmp_path / f"out{suffix}", start=0.2, **QUICK)
+    report = dl.inpaint_file(tmp_path / "in.mkv", tmp_path / f"out{suffix}", start=0.2, **QUICK)
     with av.open(str(tmp_path / f"out{suffix}")) as file:
         tags = {name.lower(): text for name, text in file.streams.video[0].metadata.items()}
         chapters = {each["metadata"]["title"]: float(each["start"] * each["time_base"]) for each in file.chapters()}
-    assert tags["timecode"] == "01:00:00:05"
+    is_writable = suffix == ".mkv" or not av.__version__.startswith("18.")
+    assert (tags.get("timecode"), report.dropped) == (("01:00:00:05", []) if is_writable else (None, ["the timecode"]))
     assert chapters == pytest.approx({"Stairs": 0, "Roof": 0.2})
 
 

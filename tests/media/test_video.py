@@ -114,6 +114,20 @@ def test_colours_survive_a_change_of_format_and_the_loss_is_named(tmp_path, code
     assert np.abs(media.to_eight_bits(read_all(out))[:, :, 16::32].astype(int) - BARS[:1, :, 16::32]).max() <= 5
 
 
+def test_a_matrix_that_cannot_be_converted_is_refused(tmp_path):
+    with av.open(str(tmp_path / "in.mkv"), "w") as container:
+        stream = container.add_stream("ffv1", rate=25, width=128, height=64, pix_fmt="yuv420p")
+        stream.codec_context.colorspace = 8  # YCgCo
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(BARS[0], "rgb24")), *stream.encode()])
+    with pytest.raises(dl.InputError, match="colour matrix"):
+        media.open_any(tmp_path / "in.mkv")
+
+
+def test_jpegs_end_to_end_are_a_video(tmp_path):
+    (tmp_path / "in.mjpeg").write_bytes(b"".join(media.encoded(frame, ".jpg") for frame in pan(4)))
+    assert media.open_any(tmp_path / "in.mjpeg").count == 4
+
+
 def test_hdr_tags_survive_a_trip_through_frames(tmp_path):
     source = save_video(BARS, tmp_path / "in.mp4", pixels="yuv420p10le", tags=HDR)
     dl.inpaint_file(source, tmp_path / "frames", **QUICK)
