@@ -4,7 +4,6 @@ import html
 import re
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +17,16 @@ from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from nbformat import NotebookNode
 from pygments.formatters.html import HtmlFormatter
 
-from .._support.errors import InputError, check_folder
+from .._support.errors import InputError
 from .._support.notebooks import execute
-from ..media import write_texts
+from .._support.outputs import claim_folder, resolved, visible_entries, write_texts
 from ..widgets.base import PLOTLY
-from .copies import lessons, read_lesson
+from .copies import LESSON_NAME, Say, read_course, read_lesson
+from .diagrams import embed_diagrams
 from .verdicts import REFUTED
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 CELL_SECONDS = 1200
-_OWN_FILE = re.compile(r"(\d\d_\w+|index)\.html|book\.css|plotly\.min\.js|\.DS_Store|Thumbs\.db")
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <title>{title} · daovi-lab</title><link rel="stylesheet" href="book.css"></head>
@@ -54,13 +53,18 @@ class _Exporter(HTMLExporter):
     @pass_context
     def markdown2html(self, context: Any, source: str) -> str:
         page = MarkdownWithMath(renderer=_Renderer(escape=False, exclude_anchor_links=True)).render(source)
-        return re.sub(r'(href="\d\d_\w+)\.ipynb', r"\1.html", page)
+        return re.sub(rf'(href="{LESSON_NAME}\w+)\.ipynb', r"\1.html", page)
 
 
 def run_lesson(lesson: Path, *, solutions: bool = True, **parameters: Any) -> NotebookNode:
-    """A lesson with its outputs. It runs in an empty folder, so it neither reads nor leaves anyone's files."""
+    """A lesson with its outputs."""
+    return _run(lesson.name, read_lesson(lesson, solutions=solutions), parameters)
+
+
+def _run(name: str, lesson: NotebookNode, parameters: dict[str, Any]) -> NotebookNode:
+    """It runs in an empty folder, so it neither reads nor leaves anyone's files."""
     with tempfile.TemporaryDirectory() as folder:
-        nbformat.write(read_lesson(lesson, solutions=solutions), copy := Path(folder, lesson.name))
+        nbformat.write(lesson, copy := Path(folder, name))
         return execute(copy, None, parameters, cwd=folder, execution_timeout=CELL_SECONDS)
 
 
@@ -72,20 +76,21 @@ def refuted(notebook: NotebookNode) -> list[str]:
     return [text for text in texts if text.startswith(REFUTED)]
 
 
-def make_book(folder: Path, *, solutions: bool = True, say: Callable[[str], object] = print) -> None:
+def make_book(folder: Path, *, solutions: bool = True, say: Say = print) -> None:
     """Run every lesson in full, and write the pages. An earlier book in `folder` is replaced, and nothing else."""
-    check_folder(folder)
-    entries = sorted(entry.name for entry in folder.glob("*"))
-    if entries and not ("book.css" in entries and all(map(_OWN_FILE.fullmatch, entries))):
+    if visible_entries(resolved(folder)) and not (resolved(folder) / "book.css").exists():
         raise InputError(f"{folder} holds files that are not a book's: choose another folder")
-    notebooks = {}
-    for lesson in lessons():
-        began = time.perf_counter()
-        notebooks[lesson.stem] = run_lesson(lesson, solutions=solutions)
-        say(f"Ran {lesson.name} in {time.perf_counter() - began:.0f} s.")
-        if claims := refuted(notebooks[lesson.stem]):
-            raise InputError(f"{lesson.name} says what its output does not bear out. {claims[0]}")
-    write_book(notebooks, folder)
+    course = read_course(solutions=solutions, say=say)
+    names = ["index.html", "book.css", "plotly.min.js", *(f"{Path(name).stem}.html" for name in course)]
+    with claim_folder(folder, names, overwrite=True) as claim:
+        notebooks = {}
+        for name, lesson in course.items():
+            began = time.perf_counter()
+            notebooks[Path(name).stem] = ran = _run(name, lesson, {})
+            say(f"Ran {name} in {time.perf_counter() - began:.0f} s.")
+            if claims := refuted(ran):
+                raise InputError(f"{name} says what its output does not bear out. {claims[0]}")
+        write_book(notebooks, claim.draft)
 
 
 def write_book(notebooks: dict[str, NotebookNode], folder: Path) -> None:
@@ -94,9 +99,11 @@ def write_book(notebooks: dict[str, NotebookNode], folder: Path) -> None:
     exporter = _Exporter(template_name="basic", exclude_input_prompt=True, exclude_output_prompt=True)
     files = {"book.css": _styles(), "plotly.min.js": plotly.offline.get_plotlyjs()}
     for name, notebook in notebooks.items():
-        links = (f'<a href="{to}.html"{" aria-current=page" * (to == name)}>{text}</a>' for to, text in titles.items())
+        links = (
+            f'<a href="{to}.html"{" aria-current=page" if to == name else ""}>{text}</a>' for to, text in titles.items()
+        )
         body, _ = exporter.from_notebook_node(_without_widgets(notebook))
-        files[f"{name}.html"] = _PAGE.format(title=titles[name], contents="".join(links), body=body)
+        files[f"{name}.html"] = _PAGE.format(title=titles[name], contents="".join(links), body=embed_diagrams(body))
     files["index.html"] = f'<!doctype html><meta http-equiv="refresh" content="0; url={next(iter(titles))}.html">'
     write_texts(folder, files)
 
