@@ -38,8 +38,9 @@ class Picker(Scripted):
 class Explore(WithStill, ipywidgets.VBox):
     """Shows what `draw` returns, pictures and tables by title, and calls it again whenever a control changes.
 
-    Each keyword is an argument of `draw`: a tuple (low, high, step) gives a slider, and a list of names gives
-    buttons. They start at `draw`'s defaults. With a panorama as `click`, `draw` also gets `longitude` and `latitude`.
+    Each keyword is an argument of `draw`: a tuple (low, high, step) gives a slider, a list of names gives buttons,
+    and True or False gives a checkbox. They start at `draw`'s defaults. With a panorama as `click`, `draw` also gets
+    `longitude` and `latitude`.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class Explore(WithStill, ipywidgets.VBox):
         start = {
             name: each.default for name, each in signature(draw).parameters.items() if each.default is not each.empty
         }
-        self.controls = {name: _control(name, span, start.get(name, span[0])) for name, span in ranges.items()}
+        self.controls = {name: _control(name, span, start.get(name)) for name, span in ranges.items()}
         self.picker = None if click is None else Picker(click, [start.get("longitude", 0), start.get("latitude", 0)])
         self.output.value = self._gallery()._repr_html_()
         for control in self.controls.values():
@@ -80,9 +81,14 @@ class Explore(WithStill, ipywidgets.VBox):
             self.output.value = f"<pre>{escape(repr(error))}</pre>"
 
 
-def _control(name: str, span: Sequence[Any], value: Any) -> Any:
+def _control(name: str, span: Sequence[Any] | bool, value: Any) -> Any:
+    label = name.replace("_", " ")
+    if isinstance(span, bool):
+        ticked = span if value is None else value
+        return ipywidgets.Checkbox(ticked, description=label, indent=False, layout={"width": "auto"})
+    value = span[0] if value is None else value
     if isinstance(span, list):
         return ipywidgets.RadioButtons(options=span, value=value, orientation="horizontal", layout={"width": "auto"})
     low, high, step = span
     slider = ipywidgets.IntSlider if all(isinstance(end, int) for end in span) else ipywidgets.FloatSlider
-    return slider(min=low, max=high, step=step, value=value, description=name.replace("_", " "))
+    return slider(min=low, max=high, step=step, value=value, description=label, style={"description_width": "initial"})

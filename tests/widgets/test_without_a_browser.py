@@ -81,6 +81,13 @@ def test_explore_starts_at_the_defaults_follows_its_controls_and_shows_an_error(
     assert "ZeroDivisionError" in explore.output.value
 
 
+def test_true_or_false_gives_a_checkbox():
+    explore = Explore(lambda depth: {f"depth {depth}": torch.zeros(4, 8)}, depth=True)
+    assert "depth True" in explore.output.value
+    explore.controls["depth"].value = False
+    assert "depth False" in explore.output.value
+
+
 @pytest.mark.parametrize("frame", [0, 17, 39])
 def test_a_draft_fetches_from_other_frames(frame):
     clip = pan(40, 256, step=2)
