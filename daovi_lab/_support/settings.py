@@ -11,7 +11,7 @@ from .errors import InputError
 
 Method = Literal["blend", "daovi", "propagate", "gfcip", "telea", "propainter", "sttn", "fuseformer"]
 Layout = Literal["mono", "top-bottom", "side-by-side"]
-Consistency = Literal["geodesic", "euclidean"]
+Consistency = Literal["geodesic", "euclidean", "pixels"]
 NETWORKS = ("blend", "daovi", "propainter", "sttn", "fuseformer")
 PAPER_EPSILON = 0.4  # degrees
 
@@ -92,8 +92,8 @@ class Settings(Checked):
 
     @model_validator(mode="after")
     def _options_suit_the_method(self) -> Self:
-        if self.consistency == "euclidean" and self.method != "gfcip":
-            raise ValueError("the euclidean consistency test is for the method gfcip only")
+        if self.consistency != "geodesic" and self.method != "gfcip":
+            raise ValueError(f"the {self.consistency} consistency test is for the method gfcip only")
         if self.method not in NETWORKS and (self.checkpoint or self.adapt or self.depth != "motion"):
             raise ValueError(f"the method {self.method} has no network, so it takes no checkpoint, depth or adapt")
         if self.method in ("propainter", "sttn", "fuseformer") and not self.checkpoint:

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from .. import sphere
-from ..motion import Motion, euclidean_consistent, geodesic_error, to_pixels
+from ..motion import Motion, to_pixels
 from ..nets import Architecture, Inpainter, InpainterArchitecture, Inputs, feature_size
 from ..sphere import Size, size_of
-from .gfcip import gfcip
+from .gfcip import gfcip, is_consistent
 
 REFERENCE_STRIDE = 10  # every tenth frame can be a reference frame
 
@@ -60,7 +60,7 @@ def propagate_images(design: Architecture, frames: Tensor, holes: Tensor, motion
     """X′ (T, ..., 3, H, W) and M̂ (T, ..., H, W): the frames after GFCIP, and what it could not fill."""
     if not design.gfcip:
         return frames, holes
-    result = gfcip(frames, holes, motion, design.epsilon, "geodesic" if design.geodesic else "euclidean")
+    result = gfcip(frames, holes, motion, design.epsilon, design.consistency)
     return result.frames, result.unfilled
 
 
@@ -79,10 +79,7 @@ def flow_and_validity(design: InpainterArchitecture, forward: Tensor, backward: 
     The first two channels are the flow in feature pixels. The third is V: 1 where the two flows are consistent.
     """
     forward, backward = sphere.resize(forward, size), sphere.resize(backward, size)
-    if design.geodesic:
-        valid = geodesic_error(forward, backward) < design.epsilon
-    else:
-        valid = euclidean_consistent(forward, backward)
+    valid = is_consistent(forward, backward, design.epsilon, design.consistency)
     return torch.cat([to_pixels(forward), valid.unsqueeze(-3).float()], -3)
 
 

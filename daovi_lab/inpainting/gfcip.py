@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .. import sphere
 from .._support.settings import PAPER_EPSILON, Consistency
-from ..motion import Motion, euclidean_consistent, geodesic_error, warp
+from ..motion import Motion, euclidean_consistent, geodesic_error, pixel_error, warp
 from ..sphere import size_of
 
 
@@ -41,6 +41,18 @@ class Propagation:
     conditions: dict[tuple[int, int], Conditions]  # by (frame, neighbour), in the order of the steps
 
 
+def is_consistent(there: Tensor, back: Tensor, epsilon: float, consistency: Consistency = "geodesic") -> Tensor:
+    """C1 (..., H, W): does the flow (..., 3, H, W) there and back return a pixel to within `epsilon` degrees?
+
+    The paper's test is `geodesic`. `pixels` measures the same error on the flat picture, and agrees with it on the
+    equator. `euclidean` is ProPainter's test, which is in pixels too and has a threshold of its own.
+    """
+    if consistency == "euclidean":
+        return euclidean_consistent(there, back)
+    error = geodesic_error(there, back) if consistency == "geodesic" else pixel_error(there, back)
+    return error < epsilon
+
+
 def gfcip_step(
     frame: Tensor,
     hole: Tensor,
@@ -57,9 +69,7 @@ def gfcip_step(
     `there` is the flow (..., 3, H, W) to the neighbour, and `back` the flow from it. `epsilon` is in degrees.
     The paper does not say how 𝒲 interpolates. ProPainter takes the nearest pixel, which loses slow motion.
     """
-    consistent = (
-        geodesic_error(there, back) < epsilon if consistency == "geodesic" else euclidean_consistent(there, back)
-    )
+    consistent = is_consistent(there, back, epsilon, consistency)
     hidden = neighbour_hole.unsqueeze(-3)
     conditions = Conditions(consistent, hole, warp(hidden, there, "nearest").squeeze(-3) == 0)
     # 𝒲 reads only the neighbour's visible pixels, so that its hole cannot bleed in.

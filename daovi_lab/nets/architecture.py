@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from .._support.settings import PAPER_EPSILON, Checked
+from .._support.settings import PAPER_EPSILON, Checked, Consistency
 
 Width = Annotated[int, Field(ge=1, le=2048)]  # a number of channels
 
@@ -85,6 +85,11 @@ class InpainterArchitecture(FamilyArchitecture):
     @property
     def frames(self) -> int:
         return self.local_frames
+
+    @property
+    def consistency(self) -> Consistency:
+        """The test that GFCIP and ODAFP apply to the flow."""
+        return "geodesic" if self.geodesic else "euclidean"
 
     @property
     def reads_depth(self) -> bool:

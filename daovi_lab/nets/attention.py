@@ -4,14 +4,13 @@ Each token makes a query q, a key k and a value v, and receives softmax(q Kᵀ /
 values, weighted by how well their keys match its query.
 """
 
-from functools import cache
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..sphere import Size, size_of
+from ..sphere import Size, constant, size_of
 from .layers import padded_index
 
 WINDOW = (5, 9)  # rows and columns of tokens
@@ -117,18 +116,17 @@ class _Windows(NamedTuple):
     place: Tensor  # (h·w,): where each token is in the flattened `members`
 
 
-@cache
-@torch.inference_mode(False)
+@constant
 def _windows(size: Size, on_sphere: bool, device: torch.device) -> _Windows:
     count = size[0] * size[1]
 
     def cut(rows: int, columns: int) -> Tensor:
         """The windows, each with a margin of `rows` and `columns`."""
-        index = padded_index(size, rows, columns, on_sphere, torch.device("cpu"))
+        index = padded_index(size, rows, columns, on_sphere, device)
         index = F.pad(index, (0, -size[1] % WINDOW[1], 0, -size[0] % WINDOW[0]), value=count)
         index = index.unfold(0, WINDOW[0] + 2 * rows, WINDOW[0]).unfold(1, WINDOW[1] + 2 * columns, WINDOW[1])
         return index.flatten(2).flatten(0, 1)
 
     members, nearby = cut(0, 0), cut(*SURROUND).sort().values
-    nearby[:, 1:][nearby[:, 1:] == nearby[:, :-1]] = count  # over a pole, a surround can meet itself
-    return _Windows(members.to(device), nearby.to(device), members.flatten().argsort()[:count].to(device))
+    repeated = F.pad(nearby[:, 1:] == nearby[:, :-1], (1, 0))  # over a pole, a surround can meet itself
+    return _Windows(members, nearby.masked_fill(repeated, count), members.flatten().argsort()[:count])

@@ -39,7 +39,8 @@ class Encoder(nn.Module):
 
     def activations(self, pictures: Tensor) -> list[Tensor]:
         """The output of each layer, for pictures (N, inputs, H, W)."""
-        features, outputs = pictures, list[Tensor]()
+        features = pictures
+        outputs: list[Tensor] = []
         for index, layer in enumerate(self.layers):
             if index >= SKIP_TO:
                 features = interleave(outputs[SKIP_FROM], features, GROUPS[index])

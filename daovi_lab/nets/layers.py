@@ -1,7 +1,5 @@
 """Convolutions for panoramas, which have no edge: past the seam or a pole, the picture goes on."""
 
-from functools import cache
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -26,8 +24,7 @@ def stack(features: list[Tensor], dim: int = 0) -> Tensor:
     return torch.stack([part.permute(0, 2, 3, 1) for part in features], dim).permute(0, 1, 4, 2, 3)
 
 
-@cache
-@torch.inference_mode(False)  # or a first call in that mode would spoil later gradients
+@sphere.constant
 def padded_index(size: Size, rows: int, columns: int, on_sphere: bool, device: torch.device) -> Tensor:
     """For each place of a padded map (H + 2 rows, W + 2 columns), the index of the pixel that it shows.
 
@@ -37,9 +34,9 @@ def padded_index(size: Size, rows: int, columns: int, on_sphere: bool, device: t
     if not on_sphere:
         index = torch.arange(height * width, device=device).view(size)
         return F.pad(index, (columns, columns, rows, rows), value=height * width)
-    places = sphere.pixel_grid((height + 2 * rows, width + 2 * columns)) - torch.tensor([columns, rows])
-    x, y = sphere.wrap_pixel(places, size).long().unbind(-1)
-    return (y * width + x).to(device)
+    x, y = sphere.pixel_grid((height + 2 * rows, width + 2 * columns), device).unbind(-1)
+    x, y = sphere.wrap_pixel(torch.stack([x - columns, y - rows], -1), size).long().unbind(-1)
+    return y * width + x
 
 
 def pad(features: Tensor, rows: int, columns: int, on_sphere: bool) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..nets import DeformableConv, Encoder, OffsetNetwork, RgbDecoder
+from ..nets import Encoder, OffsetNetwork, RgbDecoder
 from ..nets.transformer import Block
 from .batches import map_tensors
 
@@ -21,7 +21,7 @@ def choose_micro_batch(task: nn.Module, batch: Any, samples: int, device: torch.
         return 1 if sum(parameter.numel() for parameter in task.parameters()) > LARGE_NETWORK else samples
     buffers = [buffer.clone() for buffer in task.buffers()]
     torch.cuda.reset_peak_memory_stats(device)
-    with precision:
+    with precision, torch.compiler.set_stance("force_eager"):
         loss = torch.stack(list(task(map_tensors(lambda tensor: tensor[:1], batch)).values())).sum()
     trained = [parameter for parameter in task.parameters() if parameter.requires_grad]
     torch.autograd.grad(loss, trained, allow_unused=True)
@@ -36,7 +36,7 @@ def choose_micro_batch(task: nn.Module, batch: Any, samples: int, device: torch.
 def compile_parts(network: nn.Module) -> None:
     """Apply `torch.compile` to the parts that repeat. On the whole network it would unroll ODAFP's loop over time."""
     for module in network.modules():
-        if isinstance(module, Encoder | OffsetNetwork | DeformableConv | Block | RgbDecoder):
+        if isinstance(module, Encoder | OffsetNetwork | Block | RgbDecoder):
             module.compile(dynamic=False)
 
 
@@ -47,9 +47,8 @@ class CudaGraph:
     The function must do the same operations on the same shapes every time, and never wait for the GPU.
     """
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function, self.calls = function, 0
-        self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    def __init__(self, function: Callable[[Any], Any], stream: torch.cuda.Stream) -> None:
+        self.function, self.stream, self.graph, self.calls = function, stream, torch.cuda.CUDAGraph(), 0
 
     def __call__(self, inputs: Any) -> Any:
         """The next call overwrites the result."""

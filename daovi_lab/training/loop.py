@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 
@@ -41,7 +42,9 @@ def fit(
         batches = chain([first], batches)
 
     def log_validation() -> None:
-        scores, picture = validate(task, held_out, group.device)
+        # Its few batches have another size, for which compiling again would not pay.
+        with torch.compiler.set_stance("force_eager") if settings.compile else nullcontext():
+            scores, picture = validate(task, held_out, group.device)
         _check_finite({f"the validation's {name}": value for name, value in scores.items()}, step, run)
         report(run.add({"step": step, "validation": scores, "picture": run.add_picture(picture, step)}))
 

@@ -54,7 +54,8 @@ class Step:
         if settings.compile:
             compile_parts(task.network)
         if settings.cuda_graph:
-            self.gradients, self._update = CudaGraph(self._gradients), CudaGraph(self._apply)
+            self.stream = torch.cuda.Stream()
+            self.gradients, self._update = CudaGraph(self._gradients, self.stream), CudaGraph(self._apply, self.stream)
 
     def _gradients(self, batch: Any) -> dict[str, Tensor]:
         """Back-propagate a batch, one micro-batch at a time. Returns each term of the loss, and the `GRADIENT`."""
