@@ -77,10 +77,10 @@ def test_frames_over_2048_pixels_keep_their_detail_and_hide_their_hole():
     assert hole_psnr(magenta.after, frames, hole) > hole_psnr(at_working_size, frames, hole) + 5
 
 
-@pytest.mark.parametrize("latitude", [70, 5, -90])
+@pytest.mark.parametrize("latitude", [60, -20, -80])
 def test_the_blend_network_gives_the_same_on_the_rows_round_the_hole_as_on_all(walk, latitude, monkeypatch):
     light = nets.load_inpainter(nets.SHIPPED, odafp=False, transformer=False)
-    holes = sphere.cap((128, 256), 13, 30, latitude).expand(3, -1, -1)
+    holes = torch.stack([sphere.cap((128, 256), 13, 30 + 20 * t, latitude) for t in range(3)])
     frames = sphere.fill_smoothly(walk.clean[:3], ~holes[:, None])
     pairs = [motion.measure(frames[t : t + 2], holes[t : t + 2], motion.dis) for t in range(2)]
     staged, heights = network.BlendStaged(light, frames, holes, pairs, downsampled=True), []
