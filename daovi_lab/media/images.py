@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from pathlib import Path
 
 import cv2
@@ -99,14 +99,22 @@ def _frames_in(folder: Path, without: Iterable[Path]) -> tuple[list[Path], tuple
     if count > len(files) / 2 and "#" in pattern:  # one numbered series, to which "cover.jpg" does not belong
         strays = [file for file in files if "#" not in _pattern(file) and not pattern.startswith(_pattern(file))]
     files = [file for file in files if file not in strays]
-    for file, following in pairwise(files):
-        # Both "7.jpg" and "7.png", or "7.png" and "7_mask.png", but not "7.png" and "7_1.png".
-        if re.fullmatch(re.escape(file.stem.lower()) + r"((?<=\d)\D+)?", following.stem.lower()):
-            raise InputError(f"{folder} holds the same frame twice, as {file.name} and {following.name}")
+    _check_distinct(files, folder)
     if left_out := [file.name for file in strays + unreadable]:
         listed = ", ".join(left_out[:5]) + (f" and {len(left_out) - 5} more" if len(left_out) > 5 else "")
         return files, (f"Left out of the frames in {folder}: {listed}",)
     return files, ()
+
+
+def _check_distinct(files: Sequence[Path], folder: Path) -> None:
+    """Refuse two pictures with one number, such as 7.jpg and 7.png, or frame_7.png and mask_7.png."""
+    seen: dict[tuple[str, ...] | str, Path] = {}
+    for file in files:
+        other = seen.setdefault(tuple(_INTEGER.findall(file.stem)) or file.stem.lower(), file)
+        if other is not file:
+            raise InputError(
+                f"{folder} holds the same frame twice, as {other.name} and {file.name}: give each series its own folder"
+            )
 
 
 def _pattern(file: Path) -> str:

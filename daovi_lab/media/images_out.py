@@ -15,7 +15,7 @@ from .._support.errors import InputError
 from .footage import Footage, to_eight_bits
 from .photo_tags import PhotoTags, exif_block, read_tags, with_chunks
 from .pictures import Edit, Frame, Picture, Pixels, edited, whole
-from .sphere_tags import has_first_view, whole_sphere, xmp_packet
+from .sphere_tags import whole_sphere, xmp_packet
 from .stills import read_image, swap_red_and_blue
 
 _JPEG, _TIFF, _HEIF = (".jpg", ".jpeg"), (".tif", ".tiff"), (".heic", ".heif")
@@ -84,8 +84,8 @@ class PhotoWriter(FolderWriter):
         path.write_bytes(content)
         if read_image(path).shape[:2] != like.size:
             raise InputError("the written photo came out with the wrong size, and was discarded")
-        if any(like.pose or ()) or (like.track and has_first_view(like.track.sphere)):
-            dropped.append("the orientation in the video's 360 tag")
+        if like.track:
+            dropped.append("the video's sound and tags")
         return dropped + tags.left_out
 
 

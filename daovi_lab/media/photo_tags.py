@@ -26,7 +26,6 @@ _DESCRIPTIVE_EXIF = {
         *("XPTitle", "XPComment", "XPAuthor", "XPKeywords", "XPSubject"),
     )
 }
-_OPAQUE_EXIF = {ExifTags.Base.MakerNote, ExifTags.Base.ExifInteroperabilityOffset}
 _COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"mDCV", b"cLLI")
 _TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
 _PNG_SIGNATURE, _PNG_HEADER = 8, 33  # bytes; the header is the signature and the first chunk
@@ -77,7 +76,9 @@ def read_tags(path: Path) -> PhotoTags:
     lost = {
         "XMP that is not descriptive": len(xmp) < len(others),
         "the IPTC block": info.get("photoshop"),
-        "further pictures in the file, such as previews and gain maps": header.format == "MPO",
+        "further pictures in the file, such as previews and gain maps": (
+            header.format == "MPO" or any(info.get(name) for name in ("aux", "depth_images", "thumbnails"))
+        ),
         f"{header.colours} colour, which became sRGB": is_converted,
         f"{header.bits}-bit samples, which became 16-bit": header.bits > 16,
     }
@@ -105,17 +106,23 @@ def _stored_tags(path: Path, header: Header, chunks: list[Chunk]) -> Iterator[tu
 
 def _split_exif(exif: Image.Exif) -> tuple[dict[int, Any], list[str]]:
     """The fields to keep, and the names of what is left out."""
-    kept: dict[int, Any] = {tag: exif[tag] for tag in _DESCRIPTIVE_EXIF if tag in exif}
-    for group in (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo):
-        kept[group] = {tag: value for tag, value in exif.get_ifd(group).items() if tag not in _OPAQUE_EXIF}
+    details = dict(exif.get_ifd(ExifTags.IFD.Exif))
+    has_maker_note = details.pop(ExifTags.Base.MakerNote, None) is not None
+    if ExifTags.IFD.Interop in details:  # it says whether a camera's JPEG is in Adobe RGB
+        details[ExifTags.IFD.Interop] = exif.get_ifd(ExifTags.IFD.Interop)
+    descriptive: dict[int, Any] = {tag: exif[tag] for tag in _DESCRIPTIVE_EXIF if tag in exif}
+    kept = {tag: value for tag, value in descriptive.items() if _is_writable(tag, value)}
+    is_malformed = len(kept) < len(descriptive)
+    for group, fields in ((ExifTags.IFD.Exif, details), (ExifTags.IFD.GPSInfo, exif.get_ifd(ExifTags.IFD.GPSInfo))):
+        if writable := {tag: value for tag, value in fields.items() if _is_writable(group, {tag: value})}:
+            kept[group] = writable
+        is_malformed |= len(writable) < len(fields)
     lost = {
         "the thumbnail": not exif.get(ExifTags.Base.StripOffsets) and exif.get_ifd(ExifTags.IFD.IFD1),
-        "the maker note": ExifTags.Base.MakerNote in exif.get_ifd(ExifTags.IFD.Exif),
+        "the maker note": has_maker_note,
+        "malformed EXIF fields": is_malformed,
     }
-    kept = {tag: value for tag, value in kept.items() if value != {}}
-    writable = {tag: value for tag, value in kept.items() if _is_writable(tag, value)}
-    lost["malformed EXIF fields"] = len(writable) < len(kept)
-    return writable, [name for name, present in lost.items() if present]
+    return kept, [name for name, present in lost.items() if present]
 
 
 def _is_writable(tag: int, value: Any) -> bool:

@@ -4,6 +4,7 @@ Pillow reads whatever has 8 bits a channel. It would cut deeper colour to 8 bits
 """
 
 import io
+import logging
 import struct
 import warnings
 from collections.abc import Iterator, Sequence
@@ -40,6 +41,7 @@ _LOSSY_FORMATS = ("JPEG", "MPO", "WEBP", "AVIF", "HEIF")
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _FLOAT_OVERSHOOT = 0.02  # resampling leaves a picture slightly outside 0 to 1
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # or it prints damage that we report
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,8 @@ def _tiff_header(path: Path) -> Header:
     import tifffile
 
     with tifffile.TiffFile(path) as file:
-        pages = list(file.pages)
+        if not (pages := list(file.pages)):
+            raise ValueError("it has no page")
     main = max(pages, key=lambda page: page.imagelength * page.imagewidth)  # smaller pages are previews
     model, bits = tifffile.PHOTOMETRIC(main.photometric).name, int(np.max(main.bitspersample))
     colours = {"MINISBLACK": "grey", "MINISWHITE": "grey", "SEPARATED": "CMYK"}.get(model, model)

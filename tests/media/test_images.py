@@ -75,10 +75,11 @@ def test_a_batch_is_described_file_by_file(tmp_path):
     assert described.endswith("Skipped: notes.txt")
 
 
-def test_frames_and_masks_in_one_folder_are_refused(tmp_path):
+@pytest.mark.parametrize("name", ["0001.jpg", "0001_mask.png", "mask_0001.png"])
+def test_two_series_in_one_folder_are_refused(tmp_path, name):
     folder = save_frames(pan(3), tmp_path / "in")
-    Image.fromarray(FRAME).save(folder / "0001_mask.png")
-    with pytest.raises(dl.InputError, match=r"twice, as 0001\.png and 0001_mask\.png"):
+    Image.fromarray(FRAME).save(folder / name)
+    with pytest.raises(dl.InputError, match=f"twice, as .*{name}"):
         open_images(folder)
 
 
@@ -285,6 +286,19 @@ def test_frames_keep_their_tags_in_a_folder_and_a_video_names_them_as_lost(tmp_p
     assert "GPS, ICC profile" in media.write_footage(frames, tmp_path / "out.mp4", like)[0]
     dl.masks.write_masks([FRAME[..., 0] > 99] * 2, tmp_path / "masks", like)
     assert b"Sphere One" not in (tmp_path / "masks" / "1.png").read_bytes()
+
+
+def test_a_malformed_exif_field_costs_only_itself(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.IFD.GPSInfo] = {ExifTags.GPS.GPSLatitudeRef: "N"}
+    exif[ExifTags.IFD.Exif] = {ExifTags.Base.ColorSpace: 65535, ExifTags.IFD.Interop: {1: "R03"}}
+    exif[0x7778] = "many"
+    block = exif.tobytes().replace(b"\x77\x78", ExifTags.Base.XResolution.to_bytes(2))  # text, where a number is due
+    Image.fromarray(FRAME).save(tmp_path / "in.jpg", exif=block)
+    assert dl.inpaint_file(tmp_path / "in.jpg", tmp_path / "out.jpg", **QUICK).dropped == ["malformed EXIF fields"]
+    with Image.open(tmp_path / "out.jpg") as written:
+        assert written.getexif().get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSLatitudeRef] == "N"
+        assert written.getexif().get_ifd(ExifTags.IFD.Interop) == {1: "R03"}
 
 
 CROP = {"CroppedAreaImageHeightPixels": 64, "FullPanoHeightPixels": 200}
