@@ -43,7 +43,7 @@ class Reading:
 
     channel: Channel
     background: tuple[int, ...]  # a level for each colour, or the one of alpha
-    inverted: bool  # whether marks may be darker than the background too
+    is_two_sided: bool  # whether a mark may be darker than the background too
     contrast: int = 0  # of the strongest mark
     is_exact: bool = False  # whether every level but the background's is a mark, as in a picture of labels
     is_lossy: bool = False
@@ -52,7 +52,7 @@ class Reading:
 
     def levels(self, picture: Frame) -> Levels:
         """How far each pixel stands out from the background."""
-        difference = cv2.absdiff if self.inverted else cv2.subtract  # which stops at 0
+        difference = cv2.absdiff if self.is_two_sided else cv2.subtract  # which stops at 0
         planes = zip(cv2.split(_channel(picture, self.channel)), self.background, strict=True)
         return reduce(np.maximum, (difference(plane, np.full_like(plane, level)) for plane, level in planes))
 
@@ -86,22 +86,27 @@ def choose_reading(masks: Footage, invert: bool | None = None) -> Reading:
     pixels = np.concatenate([_some_pixels(_channel(sample, channel)) for sample in samples])
     strongest = max(_strongest(_channel(sample, channel)) for sample in samples)
     background = _background(pixels, strongest, white, inverted=inverted)
-    reading = Reading(channel, background, inverted, is_lossy=masks.is_lossy)
+    is_coloured = channel == "colour" and max(background) > DARK * white
+    reading = Reading(channel, background, inverted or is_coloured, is_lossy=masks.is_lossy)
 
     levels = [reading.levels(sample) for sample in samples]
     contrast = max(int(each.max()) for each in levels)
     if masks.is_lossy:  # its faintest marks cannot be told from noise
         contrast = max(contrast, int(DARK * white))
-    faint, are_labels = _faint_levels(levels, int(NOISE * contrast))
-    is_exact = are_labels and faint <= FAINT_LABELS and not masks.is_lossy
+    noise = int(NOISE * contrast)
+    faint, flat = _faint_levels(levels, noise)
+    # Compression leaves flat blocks too, but at most levels it leaves ringing.
+    are_labels = 2 * len(flat) >= len(faint) and sum(faint.values()) <= FAINT_LABELS
+    is_exact = are_labels and not masks.is_lossy
     notes = {
         "is mostly opaque, so its transparent part was taken for the hole (--no-invert takes the opaque part)": (
             channel == "transparency" and not invert
         ),
-        f"is not on black, so the colour {background} was taken for its background": (
-            channel == "colour" and not inverted and max(background) > DARK * white
+        f"is not on black, so the colour {background} was taken for its background": is_coloured and not inverted,
+        "has almost black shapes beside bright ones, and both were taken for holes": is_exact and flat,
+        "has almost black shapes beside bright ones, and only the bright ones were taken for holes": (
+            not is_exact and max(flat, default=0) > noise / 4
         ),
-        "has almost black shapes beside bright ones, and both were taken for holes": is_exact and faint > 0,
     }
     is_plain = channel != "colour" or _share_of_commonest(pixels, NOISE * white) > 1 / 3
     said = tuple(note for note, applies in notes.items() if applies)
@@ -191,11 +196,8 @@ def _background(pixels: NDArray[np.int32], strongest: int, white: int, *, invert
     return tuple(colour.tolist())
 
 
-def _faint_levels(samples: Sequence[Levels], noise: int) -> tuple[float, bool]:
-    """The share of pixels that are faint, and whether they are labels.
-
-    A label's pixels equal their neighbours. Compression leaves flat blocks too, but at most levels it leaves ringing.
-    """
+def _faint_levels(samples: Sequence[Levels], noise: int) -> tuple[dict[int, float], list[int]]:
+    """The share of the pixels that each faint level has, and the levels that form flat shapes, as labels do."""
     counts, flat_counts = np.zeros(noise + 1), np.zeros(noise + 1)  # by level
     for levels in samples:
         own = levels[:-1, :-1]
@@ -203,8 +205,9 @@ def _faint_levels(samples: Sequence[Levels], noise: int) -> tuple[float, bool]:
         is_flat = (own == levels[1:, :-1]) & (own == levels[:-1, 1:])
         counts += np.bincount(own[is_faint], minlength=noise + 1)
         flat_counts += np.bincount(own[is_faint & is_flat], minlength=noise + 1)
-    flat_levels = np.count_nonzero(flat_counts > FLAT * counts)
-    return float(counts.sum()) / sum(each.size for each in samples), bool(2 * flat_levels >= np.count_nonzero(counts))
+    total = sum(levels.size for levels in samples)
+    shares = {level: count / total for level, count in enumerate(counts.tolist()) if count}
+    return shares, np.flatnonzero(flat_counts > FLAT * counts).tolist()
 
 
 def write_masks(holes: Iterable[Hole], folder: Path, like: Footage, *, overwrite: bool = True) -> None:

@@ -263,6 +263,13 @@ def test_a_doubtful_reading_is_noted(tmp_path, picture, note):
     assert len(notes) == 1 and note in notes[0] if note else not notes
 
 
+def test_a_label_too_faint_to_tell_from_compression_is_noted(tmp_path):
+    picture = painted(DISC, 255)
+    picture[32:64, 32:64] = 8
+    (note,) = opened(saved(picture, tmp_path / "a.jpg", quality=95)).notes
+    assert "only the bright ones" in note
+
+
 def test_growth_widens_the_mask_and_not_the_cap():
     hole = holes(DISC, nadir=20, grow=10)[0]
     expected = (sphere.cap(SIZE, 35, 170, 20) | sphere.cap(SIZE, 20)).numpy()
