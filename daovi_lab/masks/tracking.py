@@ -77,7 +77,7 @@ def track_warnings(recipe: Recipe) -> list[TrackWarning]:
         for change, frames in _suspect_frames(region).items():
             if frames:
                 warnings.append(TrackWarning(index, frames[0], f"The mask of “{name}” {change} in {_listed(frames)}"))
-    return warnings
+    return sorted(warnings)
 
 
 def _suspect_frames(region: Region) -> dict[str, list[int]]:

@@ -8,14 +8,15 @@ from .._support.settings import Settings
 from ..masks import Recipe, coverage, fit
 from ..media import Footage, Frame, Hole
 from ..removal import Report
-from ..removal.method import DRAFT_WIDTH, Method
+from ..removal.method import Method
 from ..removal.pipeline import Finished, fill_holes
-from ..removal.windows import MAX_REACH
+from ..removal.windows import MAX_REACH, QUALITIES
 from ..show.pictures import shrunk
 from .thumbnails import Thumbnails
 
 # A pair of frames costs about the same at any small size, so a draft reaches further by skipping frames.
 DRAFT_NEIGHBOURS, DRAFT_STRIDE = 6, 5
+DRAFT_WIDTH = QUALITIES["draft"].working_width
 SURVEY_FRAMES = 4 * MAX_REACH  # one window: every edit starts a survey, which must not run for minutes
 
 
@@ -33,7 +34,7 @@ class Preview:
 
 
 def _quick(fill: str) -> Method:
-    return replace(Method.load(Settings.checked(method="propagate", fill=fill)), draft=True)
+    return Method.load(Settings.checked(method="propagate", fill=fill, quality="draft"))
 
 
 def _around(frame: int, frames: range, count: int) -> range:

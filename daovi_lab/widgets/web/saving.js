@@ -8,7 +8,13 @@ const PATIENCE = 5000; // milliseconds of silence from the kernel before another
 class Backups {
   /** `origin` stands for the cell and the file that this studio came from. */
   constructor({ clip, origin }, onerror) {
-    Object.assign(this, { clip, origin, onerror, key: BACKUP_PREFIX + Math.random().toString(36) });
+    Object.assign(this, { clip, origin, onerror });
+    this.startAnother();
+  }
+
+  /** What has been kept so far stays as it is. */
+  startAnother() {
+    this.key = BACKUP_PREFIX + Math.random().toString(36);
   }
 
   /** Storage may be full, or switched off. */
@@ -87,13 +93,11 @@ class Saver {
   }
 
   listOfEarlier() {
-    const { editor } = this.studio;
     const names = ["Unsaved drawings…", ...this.earlier.map(({ time }) => new Date(time).toLocaleString())];
     const options = names.map((name) => element("option", {}, name));
     const list = element("select", { ariaLabel: "Unsaved drawings", hidden: !this.earlier.length }, ...options);
     list.onchange = () => {
-      this.studio.finishEdits();
-      editor.show(this.earlier[list.selectedIndex - 1].drawing).commit();
+      this.studio.open(this.earlier[list.selectedIndex - 1].drawing);
       list.selectedIndex = 0;
     };
     return list;

@@ -60,7 +60,7 @@ class Studio {
     listen("comm_live_update", () => this.saver.kernelChanged());
     listen("change:drawing", () => {
       const drawing = model.get("drawing");
-      if (drawing !== this.editor.committed) this.editor.show(drawing).commit();
+      if (drawing !== this.editor.committed) this.open(drawing);
     });
   }
 
@@ -159,6 +159,13 @@ class Studio {
   finishEdits() {
     this.tools.Polygon.close();
     this.editor.commit();
+  }
+
+  /** Take up another drawing. The present one stays behind Undo, and among the backups if it is unsaved. */
+  open(drawing) {
+    this.finishEdits();
+    this.saver.backups.startAnother();
+    this.editor.show(drawing).commit();
   }
 
   committed() {
