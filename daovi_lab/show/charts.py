@@ -19,7 +19,8 @@ def curves(x: Iterable[Any], lines: Mapping[str, Iterable[Any]], xlabel: str, yl
     figure = Figure((5.6, 3.1), dpi=135, layout="constrained")
     plot, across = figure.subplots(), [float(value) for value in x]
     for index, (name, line) in enumerate(lines.items()):
-        style = "." * (len(across) < 16) + ("--" if index % 2 else "-")
+        marker = "." if len(across) < 16 else ""
+        style = marker + ("--" if index % 2 else "-")
         plot.plot(
             across,
             [float(value) for value in line],

@@ -56,7 +56,8 @@ def sheet(frames: Mapping[str, Frame], hole: Hole | None, width: int, aim: tuple
         cv2.putText(flat, label, (13, 24), cv2.FONT_HERSHEY_SIMPLEX, 0.6, (255, 255, 255), 1, cv2.LINE_AA)
         view[:, :2] = 255
         row = np.hstack([flat, view])
-        row[: 2 * bool(rows)] = 255
+        if rows:
+            row[:2] = 255
         rows.append(row)
     return np.vstack(rows)
 

@@ -83,7 +83,8 @@ def _figure(title: str, item: Picture | Table) -> str:
         frame = as_frame(item)
         grow, coarse = frame.shape[1] / frame.shape[0], frame.shape[1] < _FEW_PIXELS
         source = address(png(frame[..., ::-1]) if coarse else jpeg(frame, 93))
-        style = f"width: 100%; display: block; margin: 0; border-radius: 3px{'; image-rendering: pixelated' * coarse}"
+        rendering = "pixelated" if coarse else "auto"
+        style = f"width: 100%; display: block; margin: 0; border-radius: 3px; image-rendering: {rendering}"
         content = f'<img src="{source}" alt="{escape(title)}" style="{style}">'
         content += _scale(item) if isinstance(item, Heat) else ""
     caption = f'<div style="font-size: 13px; line-height: 1.35; margin-top: 3px">{escape(title)}</div>'

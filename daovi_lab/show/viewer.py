@@ -111,7 +111,7 @@ class Viewer:
             f'<img src="{still}" alt="A still of the 360° clip" style="max-width: 100%"></daovi-viewer-1>'
             f'<script type="module">{joined(*SHARED_SCRIPTS, WEB / "viewer.js")}</script>'
         )
-        caption = f"<p>{html.escape(self.caption)}</p>" * bool(self.caption)
+        caption = f"<p>{html.escape(self.caption)}</p>" if self.caption else ""
         return {"text/html": page + caption, "image/jpeg": still.partition(",")[2]}
 
     def __repr__(self) -> str:

@@ -1,8 +1,7 @@
 """Notebook widgets that talk to the kernel."""
 
-from .cloud import Cloud
 from .explore import Explore
-from .globe import Globe
+from .figures import Cloud, Globe
 from .studio import Studio
 
 __all__ = ["Cloud", "Explore", "Globe", "Studio"]

@@ -1,4 +1,4 @@
-"""A panorama and a plotly globe that share one point."""
+"""The two 3-D figures, in plotly: a globe that shares a point with its panorama, and a point cloud."""
 
 import json
 from typing import Any
@@ -10,13 +10,14 @@ import traitlets
 from plotly.offline import get_plotlyjs
 from torch import Tensor
 
-from .. import media, sphere
-from ..show import Gallery, Table
+from .. import media, sphere, stereo
+from ..show import Gallery, Heat, Table
 from ..show.viewer import WEB as SHARED
 from .base import PLOTLY, WEB, Scripted, WithStill
 from .explore import Picker
 
 GRID = (96, 192)  # of the mesh's corners
+MAX_POINTS = 30_000  # a browser turns these smoothly
 
 
 def _scene_axes(degrees: Tensor, radius: float = 1.0) -> dict[str, Tensor]:
@@ -29,7 +30,7 @@ def _arrays(fields: dict[str, Tensor]) -> dict[str, Any]:
     return {name: field.flatten().numpy() for name, field in fields.items()}
 
 
-def figure_3d(traces: list[Any], scene: dict[str, Any], height: int, width: int) -> go.Figure:
+def _figure(traces: list[Any], scene: dict[str, Any], height: int, width: int) -> go.Figure:
     """A figure with no margins, on the page's own background."""
     layout = {"height": height, "width": width, "margin": dict.fromkeys("lrtb", 0), "showlegend": False}
     return go.Figure(traces, layout | {"template": "none", "paper_bgcolor": "rgba(0,0,0,0)", "scene": scene})
@@ -65,7 +66,7 @@ class Globe(WithStill, ipywidgets.VBox):
         lines = (go.Scatter3d(mode="lines", line={"color": c, "width": 5}, hoverinfo="skip") for c in ("gold", "cyan"))
         mark = go.Scatter3d(mode="markers", marker={"color": "#e64d1a", "size": 7}, hoverinfo="skip")
         scene = {f"{axis}axis": {"visible": False, "showspikes": False, "range": [-1.1, 1.1]} for axis in "xyz"}
-        self.figure = figure_3d([ball, *lines, mark], scene | {"aspectmode": "cube"}, 320, 320)
+        self.figure = _figure([ball, *lines, mark], scene | {"aspectmode": "cube"}, 320, 320)
 
         self.picker, self.readout = Picker(image, (longitude, latitude)), ipywidgets.HTML()
         self._ball = _Ball(library=get_plotlyjs(), figure=self.figure.to_json(), layout={"flex": "none"})
@@ -108,3 +109,33 @@ class Globe(WithStill, ipywidgets.VBox):
 
     def still(self) -> Gallery:
         return Gallery({"The panorama": self.picker.marked(), "The point": self._table()})
+
+
+class Cloud:
+    """The points of a panorama (3, H, W) and its inverse depth (h, 2h), up to `farthest` metres. Drag to turn them.
+
+    Its plotly `figure` needs no kernel.
+    """
+
+    def __init__(self, panorama: Tensor, inverse_depth: Tensor, farthest: float = 12.0) -> None:
+        self._pictures = panorama, Heat(inverse_depth, round(float(inverse_depth.nan_to_num().max()), 1), unit=" / m")
+        points, colours = stereo.point_cloud(panorama, inverse_depth)
+        distance = sphere.length(points)
+        # A pixel covers more surface the farther it is, and less towards a pole.
+        area = distance * torch.hypot(points[:, 0], points[:, 2]) * (distance < farthest)
+        priority = area / torch.empty_like(area).exponential_(generator=torch.Generator().manual_seed(0))
+        chosen = priority.topk(min(MAX_POINTS, int((area > 0).sum()))).indices
+        right, down, forward = points[chosen].T.numpy()
+        marker = {"size": 2, "color": ["#" + bytes(colour).hex() for colour in colours[chosen.numpy()]]}
+        dots = go.Scatter3d(x=right, y=forward, z=-down, mode="markers", marker=marker)
+        centre = go.Scatter3d(x=[0], y=[0], z=[0], mode="markers", marker={"color": "#e64d1a", "size": 5})
+        titles = {"xaxis": "right, m", "yaxis": "forward, m", "zaxis": "up, m"}
+        scene = {axis: {"title": title, "color": "#888", "showspikes": False} for axis, title in titles.items()}
+        view = {"aspectmode": "data", "camera": {"eye": {"x": 0.65, "y": -1.7, "z": 1.2}}}
+        self.figure = _figure([dots, centre], scene | view, 520, 760)
+
+    def still(self) -> Gallery:
+        return Gallery(dict(zip(("The panorama", "Its inverse depth"), self._pictures, strict=True)))
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        return {PLOTLY: json.loads(self.figure.to_json()), "text/html": self.still()._repr_html_()}
