@@ -16,7 +16,7 @@ import torch
 
 from .. import masks
 from .._support.errors import InputError
-from .._support.threads import MAX_WORKERS, parallel_map
+from .._support.threads import MAX_WORKERS, available_cores, parallel_map
 from ..media import Footage, Frame, Hole
 from ..nets import BlendNet, Inpainter
 from ..sphere import Size
@@ -76,7 +76,8 @@ def adapt(method: Method, footage: Footage, frames: Iterable[tuple[Frame, Hole]]
             return path
 
         examples: list[Path] = []
-        numbers, at_once = count(), max(2, min(torch.get_num_threads(), MAX_WORKERS))
+        numbers = count()
+        at_once = max(2, min(available_cores(), MAX_WORKERS))  # one of the first two is held out
         while not examples or (time.perf_counter() - began < PREPARING * seconds and len(examples) < MAX_EXAMPLES):
             examples += parallel_map(example, list(islice(numbers, at_once)))
         held_out = examples[::HELD_OUT]
