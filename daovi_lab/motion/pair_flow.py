@@ -160,7 +160,7 @@ def cross_correlation(a: Tensor, b: Tensor, weight: Tensor, noise: float) -> flo
     """
     sums = (torch.stack([a * b, a * a, b * b]) * weight).sum((1, 2))
     ab, aa, bb = sums / weight.sum().clamp_min(1e-12) + noise**2
-    return float(ab / (aa * bb).sqrt())
+    return (ab / (aa * bb).sqrt()).item()
 
 
 @dataclass(frozen=True)

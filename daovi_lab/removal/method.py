@@ -13,9 +13,7 @@ from .._support.settings import NETWORKS, Settings
 from ..media import Footage
 from ..motion import DepthSource, FlowEstimator, PairFlow, find_depth, find_estimator, measure
 from ..nets.checkpoints import Modify
-from .windows import QUALITIES, Quality, choose_quality
-
-DRAFT_WIDTH = QUALITIES["draft"].working_width  # until its last user has changed
+from .windows import Quality, choose_quality
 
 
 @dataclass(frozen=True)
@@ -27,11 +25,6 @@ class Method:
     network: nets.Inpainter | None
     depth: DepthSource | None  # None: from motion, if the network reads depth at all
     measure: Callable[[Tensor, Tensor, FlowEstimator], tuple[PairFlow, PairFlow]] = measure  # or a cached version
-    draft: bool = False  # until its last user has changed
-
-    def __post_init__(self) -> None:
-        if self.draft:
-            object.__setattr__(self, "quality", QUALITIES["draft"])
 
     @classmethod
     def load(cls, settings: Settings, footage: Footage | None = None, modify: Modify | None = None) -> "Method":

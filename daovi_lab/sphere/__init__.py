@@ -41,10 +41,6 @@ from .views import (
     turn,
 )
 
-# Earlier names, until their last users have changed.
-spread = shepard_filter
-slopes = gradients
-
 __all__ = [
     "CUBE_FACES",
     "Camera",
@@ -96,9 +92,7 @@ __all__ = [
     "sample_lonlat",
     "shepard_filter",
     "size_of",
-    "slopes",
     "soften",
-    "spread",
     "stored_view",
     "tangents",
     "to_cube",
