@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -60,28 +61,53 @@ def _folder(folder: Path, footage: Footage) -> DepthSource:
     return lambda index, *_: torch.from_numpy(read_values(files[index]))
 
 
+# The kinds of model whose output is known, each with the way in which it takes pictures in 0 to 1.
+_NORMALISE: dict[str, Callable[[Tensor], Tensor]] = {
+    "depth_anything": standardised,
+    "dpt": lambda pictures: 2 * pictures - 1,
+    "zoedepth": lambda pictures: 2 * pictures - 1,
+    "glpn": lambda pictures: pictures,
+}
+
+
 class DepthModel:
-    """A model of relative inverse depth, such as Depth Anything V2, run on six overlapping cube faces."""
+    """A model of depth in flat pictures, such as Depth Anything V2, run on six overlapping cube faces."""
 
     def __init__(self, name: str) -> None:
         try:
-            from transformers import AutoModelForDepthEstimation
+            from transformers import AutoConfig, AutoModelForDepthEstimation
         except ImportError:
             raise missing_extra(f"there is no folder {name}, and a hub model", "hub") from None
         try:
+            config = AutoConfig.from_pretrained(name)
+            self.gives_distance = _gives_distance(config)
             self.model = AutoModelForDepthEstimation.from_pretrained(name, use_safetensors=True).eval()
         except (OSError, ValueError, SafetensorError) as error:
             raise InputError(f"cannot load the depth model {name}: {str(error).splitlines()[0]}") from None
-        self.metric = getattr(self.model.config, "depth_estimation_type", "relative") == "metric"
-        self.patch = math.lcm(getattr(self.model.config, "patch_size", None) or 32, 2)
+        self.normalise = _NORMALISE[config.model_type]
+        self.patch = math.lcm(config.patch_size, 2) if config.model_type == "depth_anything" else 32
 
     @torch.no_grad()
     def __call__(self, index: int, frame: Tensor, hole: Hole) -> Tensor:
         side = self.patch * math.ceil(max(frame.shape[1], 196) / self.patch)
         faces = sphere.to_cube(frame, side, FACE_FOV, "bicubic")
-        found = self.model.to(frame.device)(pixel_values=standardised(faces)).predicted_depth[:, None]
+        found = self.model.to(frame.device)(pixel_values=self.normalise(faces)).predicted_depth[:, None]
         found = F.interpolate(found, (side, side), mode="bilinear")
-        return join_faces(1 / found.clamp_min(1e-3) if self.metric else found, sphere.coarse_size(size_of(frame)))
+        inverse = 1 / found.clamp_min(1e-3) if self.gives_distance else found
+        return join_faces(inverse, sphere.coarse_size(size_of(frame)))
+
+
+def _gives_distance(config: Any) -> bool:
+    """Whether a model gives distance, or else its inverse. A wrong guess would swap near and far, so none is made."""
+    kind = config.model_type
+    # MiDaS's DPTs give inverse depth. Those on DINOv2 were trained in another way.
+    if kind == "dpt" and getattr(config.backbone_config, "model_type", "").startswith("dino"):
+        kind = "dpt on dinov2"
+    if kind not in _NORMALISE:
+        raise ValueError(f"it is not known what a model of the kind {kind} gives: use one of {', '.join(_NORMALISE)}")
+    if kind == "depth_anything":
+        return config.depth_estimation_type == "metric"
+    return kind != "dpt"
 
 
 def join_faces(faces: Tensor, size: Size) -> Tensor:

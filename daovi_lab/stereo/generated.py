@@ -79,12 +79,13 @@ def generate(seed: int, panoramas: Sequence[Path] = (), width: int = 640) -> Cap
     scene = scenes.cluttered_scene(seed, panoramas, rig.min_depth)
     capture, flawed = record(scene, rig, width=width), random.random() < 0.5
     noise = torch.Generator().manual_seed(seed)
-    grain, error, shading = (flawed * random.uniform(0, most) for most in (2.5, 0.15, 0.5))
+    flaws = 1.0 if flawed else 0.0
+    grain, error, shading = (flaws * random.uniform(0, most) for most in (2.5, 0.15, 0.5))
     images = []
     for index, (camera, image) in enumerate(zip(rig.cameras, capture.images, strict=True)):
         rim = (sphere.off_axis(sphere.rays(camera.lens)) / camera.reach).clamp_max(1) ** 4
-        image = torch.lerp(image, F.avg_pool2d(image, 3, 1, 1, count_include_pad=False), flawed * rim)
-        image = image * (1 - shading * rim) * math.exp(flawed * random.gauss(0, 0.08))
+        image = torch.lerp(image, F.avg_pool2d(image, 3, 1, 1, count_include_pad=False), flaws * rim)
+        image = image * (1 - shading * rim) * math.exp(flaws * random.gauss(0, 0.08))
         images.append((image + torch.randn(image.shape, generator=noise) * (0.7 + grain) / 255).clamp(0, 1))
         rig = rig.knocked(index, *(random.gauss(0, error) for _ in range(3)))
     return Capture(rig, images, capture.truth)

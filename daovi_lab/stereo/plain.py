@@ -17,7 +17,7 @@ UNSEEN = 1.0  # the cost of a cell that no two cameras see
 COLOUR = 8.0  # the weight of colour beside texture
 EDGE = 0.2  # the step in brightness across which costs are hardly shared
 COARSE_SHARES = (0.95, 0.9, 0.85, 0.75, 0.65)  # the most that each scale takes from the next
-AT_ONCE = 4  # spheres
+CHUNK = 4  # spheres that are swept at a time, to save memory
 
 
 class PlainSweep(RigMethod):
@@ -31,8 +31,8 @@ class PlainSweep(RigMethod):
         tint = COLOUR * (colours[:, ::2] - grey)
         features = torch.cat([grey, local_contrast(grey, valid), tint], 1).unflatten(0, views.shape[:2])
         costs, guides = [], []
-        for first in range(0, self.spheres, AT_ONCE):
-            some = sweep.on(slice(first, first + AT_ONCE))
+        for first in range(0, self.spheres, CHUNK):
+            some = sweep.on(slice(first, first + CHUNK))
             swept, seen = some(features), some.seen[:, :, 0]
             total, pairs = torch.full_like(seen[:, 0], 1e-3 * UNSEEN), torch.full_like(seen[:, 0], 1e-3)
             for a, b in combinations(range(views.shape[1]), 2):
@@ -57,9 +57,9 @@ def aggregate(costs: Tensor, guide: Tensor, shares: tuple[float, ...] = COARSE_S
         return band_blur(costs, 1)
     height, width = sphere.size_of(costs)
 
-    def enlarged(planes: Tensor) -> Tensor:
+    def upsampled(planes: Tensor) -> Tensor:
         return F.interpolate(sphere.pad(planes, 0, 1), scale_factor=2.0, mode="bilinear")[..., :height, 2 : 2 + width]
 
     coarse_costs, coarse_guide = (F.avg_pool2d(planes, 2, ceil_mode=True) for planes in (costs, guide))
-    alike = ((guide - enlarged(coarse_guide)) / EDGE).square_().clamp_max_(20).neg_().exp_()
-    return torch.lerp(costs, enlarged(aggregate(coarse_costs, coarse_guide, shares[1:])), shares[0] * alike)
+    alike = ((guide - upsampled(coarse_guide)) / EDGE).square_().clamp_max_(20).neg_().exp_()
+    return torch.lerp(costs, upsampled(aggregate(coarse_costs, coarse_guide, shares[1:])), shares[0] * alike)

@@ -19,6 +19,7 @@ WIDTH, FEATURES = 1280, 2500  # of the views in which corners are found, and the
 WORST_KNOCK = math.radians(12)  # matches that would need a camera to have turned further are taken for false
 USUAL_TURN, USUAL_SHIFT = math.radians(0.3), 0.005  # how far a sound calibration may be off; the second in radii
 SURE_MATCHES = 100  # errors of neighbouring corners are alike, so any number of matches weighs only as this many
+HOLD = 1e4  # the weight that keeps the cameras from all turning together: far more than any matches have
 MOST_MATCHES, STEPS = 2000, 25
 
 
@@ -87,17 +88,17 @@ def misses(rig: Rig, matches: Matches) -> Tensor:
 
 
 def refine(rig: Rig, matches: Matches) -> Rig:
-    """The poses with the least reprojection error. The lenses and the rig's size stay as they are."""
+    """The poses with the least reprojection error. The lenses, and the rig's size and axes, stay as they are."""
     plausible = misses(rig, matches) < WORST_KNOCK
     if not plausible.any():
         return rig
     matches = Matches(*(part[plausible][:: 1 + int(plausible.sum()) // MOST_MATCHES] for part in matches))
-    turned, shifted = (_adjusted(rig, matches, shift * rig.radius) for shift in (0, USUAL_SHIFT))
+    turned, shifted = (_bundle_adjust(rig, matches, shift * rig.radius) for shift in (0, USUAL_SHIFT))
     # Corners tell positions far less surely than turns do, so cameras are shifted only for a clear gain.
     return shifted if misses(shifted, matches).median() < 0.75 * misses(turned, matches).median() else turned
 
 
-def _adjusted(rig: Rig, matches: Matches, usual_shift: float) -> Rig:
+def _bundle_adjust(rig: Rig, matches: Matches, usual_shift: float) -> Rig:
     """Gauss-Newton steps over the poses and the points together.
 
     False matches get little weight. Of the poses that fit equally well, it takes those that move the fewest cameras.
@@ -109,16 +110,32 @@ def _adjusted(rig: Rig, matches: Matches, usual_shift: float) -> Rig:
         now = _moved(rig, change * usual)
         points = triangulate(now, matches)
         error, by_points = reprojection(now, matches, points), _by_points(now, matches, points)
+        # The Jacobian (N, 4, 6K) by finite differences, less what the points would take up (the Schur complement).
         nudged = (reprojection(_moved(rig, (change + nudge) * usual), matches, points) for nudge in 1e-3 * torch.eye(6))
         by_poses = (owner[..., None] * ((torch.cat(list(nudged), -1) - error) / 1e-3)[:, :, None]).flatten(2)
-        by_poses = by_poses - by_points @ (_fitter(by_points, rig) @ by_poses)  # less what the points would take up
+        by_poses = by_poses - by_points @ (_fitter(by_points, rig) @ by_poses)
+        # Cauchy weights for the matches and for the changes. Both grow stricter from step to step.
         tolerated = max(WORST_KNOCK / 4 * 0.75**step, math.radians(0.1)) / pixel
         weight = 1 / (tolerated**2 + error.square().sum((1, 2), keepdim=True)) * min(SURE_MATCHES / len(error), 1) * 4
         prior = (0.1 / (1 + change.view(-1, 3).square().sum(1))).repeat_interleave(3) * min(1, 0.01 * 1.5**step)
-        normal = (by_poses.mT @ (weight * by_poses)).sum(0) + prior.diag()
-        slope = (by_poses.mT @ (weight * error)).sum(0)[:, 0] + prior * change.flatten()
-        change = change - torch.linalg.solve(normal, slope).view(count, 6)
+        shared = _shared_turn(change)
+        penalty = prior.diag() + HOLD * shared.T @ shared
+        hessian = (by_poses.mT @ (weight * by_poses)).sum(0) + penalty
+        gradient = (by_poses.mT @ (weight * error)).sum(0)[:, 0] + penalty @ change.flatten()
+        change = change - torch.linalg.solve(hessian, gradient).view(count, 6)
     return _moved(rig, change * usual, torch.float32)
+
+
+def _shared_turn(change: Tensor) -> Tensor:
+    """The matrix (3, 6K) that takes the cameras' changes (K, 6) to the turn that they have in common.
+
+    Matches hardly notice if all cameras of a small rig turn together, but the whole panorama would tilt. So that turn
+    is held at zero. It is a mean in which a camera counts by how many others turn as it does, so that one which was
+    knocked counts for little.
+    """
+    turns = change[:, :3]
+    weights = (1 / (1 + torch.cdist(turns, turns).square())).fill_diagonal_(0).sum(1)
+    return torch.kron(weights[None] / weights.sum(), torch.eye(3, 6).double())
 
 
 def _by_points(rig: Rig, matches: Matches, points: Tensor) -> Tensor:

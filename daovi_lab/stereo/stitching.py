@@ -26,8 +26,8 @@ def stitch(rig: Rig, images: Sequence[Tensor], inverse_depth: Tensor, width: int
     width = width or natural_width(rig)
     known = inverse_depth.isfinite()[None]
     inverse = sphere.resize(sphere.fill_smoothly(inverse_depth.nan_to_num()[None], known), WORKING)[0].clamp_min(0)
-    grids, merits, seen = map(torch.stack, zip(*(_offer(camera, inverse) for camera in rig.cameras), strict=True))
-    shares = sphere.soften((merits / BLEND).where(seen, -100).softmax(0).clamp_min(1e-12), 2) * seen
+    grids, scores, seen = map(torch.stack, zip(*(_view_of(camera, inverse) for camera in rig.cameras), strict=True))
+    shares = sphere.soften((scores / BLEND).where(seen, -100).softmax(0).clamp_min(1e-12), 2) * seen
     shares = shares / shares.sum(0).clamp_min(1e-20)
 
     images = [camera.shrink(image, width) for camera, image in zip(rig.cameras, images, strict=True)]
@@ -42,8 +42,8 @@ def stitch(rig: Rig, images: Sequence[Tensor], inverse_depth: Tensor, width: int
     return panorama.clamp_(0, 1)
 
 
-def _offer(camera: Fisheye, inverse: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Where a camera shows each point (h, w, 2), how well (h, w), and whether well inside its picture (h, w)."""
+def _view_of(camera: Fisheye, inverse: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each point: the grid (h, w, 2) that samples a camera, a score (h, w) of its view, and whether it sees it."""
     towards = sphere.pixel_directions(WORKING) - inverse[..., None] * camera.position
     grid, seen = camera.locate(towards)
     seen = F.max_pool2d(sphere.pad(~seen[None], 1).float(), 3, 1)[0] == 0

@@ -154,6 +154,18 @@ def test_a_knocked_camera_is_named_and_put_back():
         assert sphere.geodesic_distance(ours.rotation.T, theirs.rotation.T).max() < math.radians(0.2)
 
 
+def test_refining_never_turns_the_whole_rig():
+    # With the positions a little off, the matches are fitted best by turning every camera alike, by 10°.
+    true = stereo.make_rig(0.047, 320)
+    images = stereo.record(scenes.cluttered_scene(4, nearest=1), true, width=160).images
+    turn = sphere.rotation_matrix(-4, 3, -9)
+    rig = replace(true, cameras=tuple(replace(camera, position=turn @ camera.position) for camera in true.cameras))
+    checked = stereo.check(rig.knocked(1, 2, 2), images)
+    assert "cam1" in checked.moved
+    for ours, theirs in zip(checked.refined.cameras, true.cameras, strict=True):
+        assert sphere.geodesic_distance(ours.rotation.T, theirs.rotation.T).max() < math.radians(0.3)
+
+
 def test_swapped_or_blank_frames_are_not_confirmed():
     rig, (a, b, c, d) = room(480).rig, room(480).images
     assert "folders in order" in stereo.check(rig, [a, c, b, d]).hopeless
