@@ -19,6 +19,7 @@ from .blend.network import BlendNet
 from .catalogue import architecture_of, build, from_version_1
 from .completion import Completion, Field
 from .daovi import Inpainter
+from .stereo.matching import RigMethod
 
 FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parents[1] / "assets" / "weights" / "small.safetensors"  # the blend network
@@ -110,6 +111,8 @@ def load_network(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None =
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise InputError(f"{path} holds weights that are not finite")
     network.load_state_dict({name: tensors[name].to(old.dtype) for name, old in expected.items()}, assign=True)
+    if isinstance(network, RigMethod):
+        network.checkpoint = checkpoint_file(path)
     return network.eval()
 
 

@@ -1,13 +1,16 @@
-# The geodesic test at several thresholds, against ProPainter's test in pixels. The paper's is 0.4°.
-version: 1
+# The consistency test in image propagation alone, with no network. The paper's is geodesic, with ε = 0.4°.
+# A test in pixels with the same ε is the same test on the equator, so the two differ only by latitude.
+version: 2
 preset: ablation  # `paper` is the paper's protocol; then also set `data: ODV360`
-# Image propagation alone. Delete these two lines to train a network for each arm.
 method: gfcip
 seeds: 1
+test_width: 304
+reference: geodesic 0.4°
 arms:
-  Euclidean: {geodesic: off}
-  geodesic 0.1°: {epsilon: 0.1}
-  geodesic 0.2°: {epsilon: 0.2}
   geodesic 0.4°: {epsilon: 0.4}
-  geodesic 0.95°: {epsilon: 0.95}
-  geodesic 2°: {epsilon: 2}
+  pixels 0.4°: {epsilon: 0.4, consistency: pixels}
+  geodesic 0.84°: {epsilon: 0.84}  # ProPainter's least threshold, √0.5 pixel, at this width
+  Euclidean: {geodesic: off}  # ProPainter's test
+  no test: {epsilon: 180}
+apart:
+  Telea: {method: telea}

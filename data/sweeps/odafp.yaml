@@ -1,5 +1,5 @@
 # The parts of ODAFP, taken out one by one. The paper has no such table.
-version: 1
+version: 2
 preset: ablation  # `paper` is the paper's protocol; then also set `data: ODV360`
 seeds: 3
 arms:
@@ -9,3 +9,6 @@ arms:
   without guidance: {guidance: off}
   without sphere padding: {sphere_padding: off}  # in the whole network
   without ODAFP: {odafp: off}
+apart:
+  Telea: {method: telea}
+  GFCIP, no network: {method: gfcip, epsilon: 0.95}

@@ -1,5 +1,5 @@
 # The two networks for a pair of flat pictures, before and after training.
-version: 1
+version: 2
 notebook: stereo_experiment.ipynb
 steps: 2000
 examples: 300

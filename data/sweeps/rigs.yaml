@@ -1,5 +1,5 @@
 # The slides' comparison of methods for a fisheye rig. Each network sees the same 500 windows.
-version: 1
+version: 2
 notebook: stereo_experiment.ipynb
 steps: 500
 precision: bfloat16

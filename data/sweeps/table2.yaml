@@ -1,12 +1,15 @@
-# The paper's Table 2.
-version: 1
+# The paper's Table 2, read in two ways: each module is deleted, or it is replaced by ProPainter's.
+version: 2
 preset: ablation  # `paper` is the paper's protocol; then also set `data: ODV360`
 seeds: 3
 reference: full
 arms:
+  without both: {gfcip: off, odafp: off}
   without GFCIP: {gfcip: off}
   without ODAFP: {odafp: off}
+  Euclidean test: {geodesic: off}  # ProPainter's image propagation
+  flat features: {depth: off, acdconv: off, guidance: off, sphere_padding: off}  # ProPainter's feature propagation
   full:
 apart:
-  propagate: {method: propagate}
-  shipped daovi: {method: daovi}
+  Telea: {method: telea}
+  GFCIP, no network: {method: gfcip, epsilon: 0.95}

@@ -1,5 +1,7 @@
 """What all that match pictures have in common: the features that they compare, and the form of a rig's method."""
 
+from pathlib import Path
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -60,6 +62,7 @@ class RigMethod(nn.Module):
     spheres: int  # spaced evenly in nearness, from 0 to 1
     stride = 1  # pixels to a cell of the sweep
     needs_ring = True  # four cameras: front, right, back and left
+    checkpoint: Path | None = None  # where its weights came from, so that a test can leave out what they trained on
 
     def forward(self, views: Tensor, sweep: Sweep) -> Tensor:
         """(B, h · stride, w · stride)."""
