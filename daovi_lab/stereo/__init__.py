@@ -2,10 +2,9 @@
 
 from .checking import Check, check
 from .cloud import point_cloud
-from .depth import BAND, Chart, DepthFinder, check_width, within_range
+from .depth import BAND, Chart, DepthFinder, check_width, index_error, scores, within_range
 from .generated import generate, make_rig, record, varied_rig, write_rig
 from .job import DepthReport, check_rig, load_method, rig_depth
-from .metrics import index_error, scores
 from .plain import PlainSweep
 from .recording import Recording, open_data_set, open_rig
 from .rig import Capture, Fisheye, Rig, Views

@@ -1,4 +1,4 @@
-"""Depth all round a rig, by any method."""
+"""Depth all round a rig, by any method, and the five measures of its error in the slides' tables."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from torch import Tensor
 from .. import sphere
 from .._support.errors import InputError
 from ..nets import RigMethod
+from ..nets.stereo.matching import INDICES
 from ..sphere import Window
 from ..sphere.sweep import WIDTH_STEP
 from .rig import Rig, Views
@@ -88,3 +89,20 @@ class DepthFinder:
         for chart, turn, share in self.caps:
             found = torch.lerp(found, sphere.rotate(self._placed(chart, self._cap_window, images), turn.T), share)
         return (found[0] / found[1]).where((found[1] > 0.5) & ~self._outside, torch.nan)
+
+
+def index_error(found: Tensor, truth: Tensor, min_depth: float) -> Tensor:
+    """The error (h, w) of inverse depth, in per cent of the sweep's 192 spheres. NaN where the truth is too near."""
+    error = (found - truth).abs() * min_depth * (INDICES - 1) * 100 / INDICES
+    return error.nan_to_num(100).where(truth * min_depth * (INDICES - 1) <= INDICES, float("nan"))
+
+
+def scores(found: Tensor, truth: Tensor, min_depth: float) -> dict[str, float]:
+    """Of one frame: the per cent of pixels whose `index_error` is over 1, 3 and 5, its mean, and its RMS.
+
+    A pixel that was left unknown counts as wholly wrong.
+    """
+    error = index_error(found, truth, min_depth)
+    error = error[error.isfinite()]
+    shares = {f"over_{limit}": 100 * float((error > limit).float().mean()) for limit in (1, 3, 5)}
+    return shares | {"mae": float(error.mean()), "rms": float(error.square().mean().sqrt())}
