@@ -1,25 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
-# The release that the project is tested with. `make TORCH=torch` takes the newest.
-TORCH ?= torch==2.13.0
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test test-extras lint lab book benchmark install
+.PHONY: demo test lint lab book benchmark install
 
 demo: $(INSTALLED)
 	$(BIN)/daovi-lab demo --overwrite
 
 test: $(INSTALLED)
 	$(BIN)/pytest
-
-# torchvision needs its own release of torch, so these tests get an environment of their own.
-test-extras:
-	$(PYTHON) -m venv $(VENV)-extras
-	$(VENV)-extras/bin/python -m pip install --no-compile -e ".[raft]" pytest hypothesis
-	$(VENV)-extras/bin/python -c "import torchvision"
-	$(VENV)-extras/bin/pytest -m extras tests/nets tests/motion/test_raft.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -39,7 +30,7 @@ benchmark: $(INSTALLED)
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 15) or sys.exit("Python 3.15 or later is needed: make PYTHON=python3.15")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install "$(TORCH)" -e ".[dev]"
+	$(BIN)/python -m pip install -e ".[dev]"
 	touch $@

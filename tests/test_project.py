@@ -21,8 +21,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_the_conda_environment_asks_for_what_the_package_does():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     *conda, by_pip = yaml.safe_load((ROOT / "environment.yml").read_text(encoding="utf-8"))["dependencies"]
-    named = {name.replace("matplotlib-base", "matplotlib") for name in [*conda, *by_pip["pip"]]}
-    assert named == {*project["dependencies"], f"python{project['requires-python']}", "pip", "-e ."}
+    assert conda == [f"python{project['requires-python']}", "pip"] and by_pip == {"pip": ["-e ."]}
+    assert project["requires-python"] == f">={(ROOT / '.python-version').read_text(encoding='utf-8').strip()}"
 
 
 def anchors(page):

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from importlib import metadata
 from pathlib import Path
 
-EXTRAS = {"dask": "dask[distributed]>=2025.1", "hub": "transformers>=5.1", "raft": "torchvision>=0.26"}
+EXTRAS = {"dask": "dask[distributed]>=2027.1", "hub": "transformers>=5.27", "raft": "torchvision>=0.29"}
 
 
 class InputError(ValueError):

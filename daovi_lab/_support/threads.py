@@ -10,14 +10,11 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from threading import Event, Thread
-from typing import ParamSpec, TypeVar, cast
+from typing import cast
 
 import cv2
 import torch
 
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
-Arguments = ParamSpec("Arguments")
 MAX_WORKERS = 8  # beyond this the interpreter lock is the limit, and each worker costs memory
 
 _cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
@@ -31,7 +28,7 @@ def available_cores() -> int:
     return min(torch.get_num_threads(), cv2.getNumberOfCPUs())
 
 
-def parallel_map(job: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+def parallel_map[Item, Answer](job: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
     """`[job(item) for item in items]`, with one core to a job.
 
     The tensors of one frame are too small for torch to share an operation between cores with profit.
@@ -61,7 +58,7 @@ def in_background(job: Callable[[], object]) -> Event:
 
 
 @contextmanager
-def ahead(items: Iterable[Item], count: int) -> Iterator[Iterator[Item]]:
+def ahead[Item](items: Iterable[Item], count: int) -> Iterator[Iterator[Item]]:
     """Prefetch: the items, made in another thread and up to `count` early, so that both sides of a stream have work."""
     cancelled, stream, end = Event(), iter(items), object()
     pool = ThreadPoolExecutor(1, initializer=_start_thread, initargs=(torch.get_num_threads(), cancelled))
@@ -80,7 +77,7 @@ def ahead(items: Iterable[Item], count: int) -> Iterator[Iterator[Item]]:
         pool.shutdown(cancel_futures=True)
 
 
-def while_wanted(items: Iterable[Item]) -> Iterator[Item]:
+def while_wanted[Item](items: Iterable[Item]) -> Iterator[Item]:
     """The items of a long loop, between which a job in the background can be cancelled."""
     for item in items:
         _stop_if_cancelled()
@@ -99,7 +96,7 @@ def _start_thread(threads: int, cancelled: Event | None) -> None:
     torch.set_num_threads(threads)
 
 
-def _as_caller(job: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+def _as_caller[**Arguments, Answer](job: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
     """The job, to be run in another thread in the gradient mode that this thread has now."""
     inference, gradients = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
 

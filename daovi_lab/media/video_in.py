@@ -32,8 +32,6 @@ _EXTRAS = {
 _LAYOUTS: dict[int, Layout] = {1: "side-by-side", 2: "top-bottom"}  # FFmpeg's AVStereo3DType
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own decoders ignore a WebM's alpha
 _STILL_BRANDS = ("avif", "heic", "heix", "mif1")
-# Cameras write tags that are not UTF-8. PyAV 18, the last for Python 3.11, must be told to allow them.
-_LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
 
 @contextmanager
@@ -44,7 +42,7 @@ def opened(path: Path, *, probe: bool = True) -> Iterator[InputContainer]:
     """
     options = {} if probe else {"codec_whitelist": "none"}
     try:
-        container = av.open(str(path.absolute()), container_options=options, **_LENIENT)  # "a:b" would be a URL
+        container = av.open(str(path.absolute()), container_options=options)  # "a:b" would be a URL
     except PermissionError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except av.FFmpegError:
@@ -128,7 +126,7 @@ def open_video(path: Path) -> Footage:
         aspect=1 / aspect if aspect and unpack.orientation.transposed else aspect,
         timeline=timeline,
         extras=tuple(extras),
-        chroma_location=getattr(first, "chroma_location", 0),  # PyAV 18 does not give it
+        chroma_location=first.chroma_location,
         sphere=v1_fields,
     )
     pose, layout, fault = _projection(first, entry, v1_fields)
@@ -141,7 +139,7 @@ def open_video(path: Path) -> Footage:
 def _is_still(container: InputContainer) -> bool:
     kind = container.format.name
     if kind == "image2" or kind.endswith("_pipe"):  # one picture, or many end to end, as in Motion JPEG
-        with av.open(container.name, **_LENIENT) as again:
+        with av.open(container.name) as again:
             return sum(1 for packet in islice(again.demux(), 2) if packet.size) == 1
     return container.metadata.get("major_brand") in _STILL_BRANDS
 
@@ -179,7 +177,7 @@ def _decode(container: InputContainer, start: int, timeline: Timeline | None) ->
 
 
 def as_fraction(ratio: Any) -> Fraction:
-    """A rate or a time base as a `Fraction`. PyAV 19 has a type of its own for them."""
+    """A rate or a time base as a `Fraction`. PyAV has a type of its own for them."""
     return Fraction(ratio.numerator, ratio.denominator)
 
 

@@ -89,7 +89,7 @@ class VideoWriter:
         self._verify(path, timeline, int(parts[-1].stem) - self.span.start)
         dropped = self.encoding.dropped + self.tracks.dropped
         if self.like.track and self.like.path and has_timecode(self.like.path) and not has_timecode(path):
-            dropped.append("the timecode")  # PyAV 18 cannot write one into MP4 or MOV
+            dropped.append("the timecode")
         return dropped
 
     def _encodable(self, picture: Picture, edits: Sequence[Edit]) -> av.VideoFrame:

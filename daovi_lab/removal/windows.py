@@ -4,12 +4,9 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TypeVar
 
 from .._support.settings import Settings
 from ..sphere import Size
-
-Item = TypeVar("Item")
 
 MAX_REACH = 48  # frames; no method looks further, so this much context is always enough
 MIN_REACH = 2
@@ -74,7 +71,7 @@ class Plan:
         return cls(max(3 * reach, min(4 * reach, fitting)), reach)
 
 
-def windows(items: Iterable[Item], plan: Plan) -> Iterator[tuple[list[Item], range]]:
+def windows[Item](items: Iterable[Item], plan: Plan) -> Iterator[tuple[list[Item], range]]:
     """Each window, and the part of it to finish now. Every item is in exactly one such part.
 
     The list is reused, so that items no longer needed are let go before the next are read.

@@ -11,7 +11,7 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from numpy.typing import NDArray
@@ -19,10 +19,9 @@ from torch import Tensor
 
 Size = tuple[int, int]  # (height, width)
 Device = torch.device | str | None
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def constant(function: Function) -> Function:
+def constant[Function: Callable[..., Any]](function: Function) -> Function:
     """Decorate a private function that makes small tables, so that each is computed and sent to its device once.
 
     No table is ever dropped, because a CUDA graph may hold its address. It is made outside inference mode, or

@@ -1,6 +1,7 @@
 """The stream of batches. Sample n is the same in every run with the same seed, so resuming loses nothing."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -54,7 +55,11 @@ def training_batches(samples: Samples, settings: TrainSettings, group: ProcessGr
     if workers is None:
         cores = available_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         workers = min(MAX_WORKERS, cores) if on_gpu else 0
-    loader = DataLoader(samples, batch_sampler=indices, num_workers=workers, pin_memory=on_gpu)
+    # Workers that start afresh would run a user's script again, unless it has a `__main__` guard.
+    start = "fork" if workers and sys.platform == "linux" else None
+    loader = DataLoader(
+        samples, batch_sampler=indices, num_workers=workers, pin_memory=on_gpu, multiprocessing_context=start
+    )
     return (to_device(batch, group.device) for batch in loader)
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
 from random import Random
-from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -21,8 +20,6 @@ from ..media.images import image_files
 from ..motion import DepthSource, find_depth
 from ..sphere import Size
 from .settings import Data
-
-Item = TypeVar("Item")
 
 CALM = 0.6  # of the clean generated clips
 RATE = 30  # frames a second, of generated clips
@@ -188,7 +185,7 @@ def _recorded(path: Path, data: Data, shortest: int, depth: DepthSource | Path |
     return Clip(identity, footage.count // length, read, length, depth, depth_identity)
 
 
-def segments_of(items: Iterator[Item], length: int, wanted: Sequence[int]) -> Iterator[Iterator[Item]]:
+def segments_of[Item](items: Iterator[Item], length: int, wanted: Sequence[int]) -> Iterator[Iterator[Item]]:
     """Of a stream cut every `length` items, those with the rising indices `wanted`. Read each in turn."""
     for last, index in pairwise([-1, *wanted]):
         yield islice(items, (index - last - 1) * length, (index - last) * length)

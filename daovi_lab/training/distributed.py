@@ -5,14 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 
 from .._support.devices import best_device, usable_device
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,7 @@ class ProcessGroup:
         """Only the main process writes to the run's folder."""
         return self.rank == 0
 
-    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+    def share[Item](self, items: Sequence[Item]) -> Sequence[Item]:
         """The items that this process takes."""
         return items[self.rank :: self.size]
 

@@ -20,7 +20,7 @@ from .._support.revision import EXAMPLES, digest, revision
 from .._support.threads import parallel_map
 from ..motion import FlowEstimator, PairFlow
 from ..nets.checkpoints import checkpoint_file, fingerprint
-from .clips import Clip, Item, choose_segments, stamp
+from .clips import Clip, choose_segments, stamp
 from .distributed import ProcessGroup
 from .settings import Data
 
@@ -183,7 +183,7 @@ def write_missing(
     return examples
 
 
-def share_out(
+def share_out[Item](
     job: Callable[[Item], object], items: list[Item], group: ProcessGroup, title: str, progress: bool
 ) -> None:
     """Do the `job` for each item once, spread over the processes and their cores."""

@@ -228,8 +228,7 @@ def test_the_timecode_and_the_chapters_of_a_part_move_with_it(tmp_path, suffix):
     with av.open(str(tmp_path / f"out{suffix}")) as file:
         tags = {name.lower(): text for name, text in file.streams.video[0].metadata.items()}
         chapters = {each["metadata"]["title"]: float(each["start"] * each["time_base"]) for each in file.chapters()}
-    is_writable = suffix == ".mkv" or not av.__version__.startswith("18.")
-    assert (tags.get("timecode"), report.dropped) == (("01:00:00:05", []) if is_writable else (None, ["the timecode"]))
+    assert (tags.get("timecode"), report.dropped) == ("01:00:00:05", [])
     assert chapters == pytest.approx({"Stairs": 0, "Roof": 0.2})
 
 

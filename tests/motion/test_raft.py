@@ -44,7 +44,6 @@ def models():
     return pytest.importorskip("torchvision.models.optical_flow")
 
 
-@pytest.mark.extras
 @pytest.mark.parametrize(("builder", "name"), [("raft_small", "raft.pth"), ("raft_large", "raft.safetensors")])
 def test_weights_from_a_file_give_torchvisions_flow(tmp_path, models, builder, name):
     model = getattr(models, builder)().eval()
@@ -54,7 +53,6 @@ def test_weights_from_a_file_give_torchvisions_flow(tmp_path, models, builder, n
     assert torch.allclose(motion.find_estimator(tmp_path / name)(first, second), expected, atol=1e-3)
 
 
-@pytest.mark.extras
 def test_a_name_reads_torchvisions_cache_and_runs_a_whole_job(tmp_path, models, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     (folder := tmp_path / "hub" / "checkpoints").mkdir(parents=True)
@@ -65,7 +63,6 @@ def test_a_name_reads_torchvisions_cache_and_runs_a_whole_job(tmp_path, models, 
     assert result.after.shape == frames.shape and (result.after != frames).any()
 
 
-@pytest.mark.extras
 def test_other_files_are_refused(tmp_path, models):
     (tmp_path / "text.pth").write_text("hello")
     torch.save({"weight": torch.ones(1)}, tmp_path / "other.pth")

@@ -84,7 +84,6 @@ def test_deformable_taps_go_over_the_seam_and_the_poles():
     assert (result[0].movedim(0, -1) - expected).abs().max() < 0.005
 
 
-@pytest.mark.extras
 @pytest.mark.parametrize("on_sphere", [True, False])
 def test_the_deformable_convolution_and_its_gradients_are_torchvisions(on_sphere):
     ops = pytest.importorskip("torchvision.ops")
