@@ -97,6 +97,16 @@ def test_answers_that_git_cannot_take_back_stop_a_handout_and_a_book(originals, 
     assert not (tmp_path / "handout").exists()
 
 
+def test_a_book_without_solutions_takes_the_place_of_one_with_them(originals, tmp_path, monkeypatch):
+    monkeypatch.setattr(book, "_run", lambda name, lesson, parameters: lesson)
+    book.make_book(site := tmp_path / "site")
+    assert "<b>Solution" in (site / "01_erp_geometry.html").read_text(encoding="utf-8")
+    copies.lessons()[1].unlink()
+    book.make_book(site, solutions=False)
+    assert sorted(page.name for page in site.glob("*.html")) == ["00_quickstart.html", "index.html"]
+    assert "<b>Solution" not in (site / "00_quickstart.html").read_text(encoding="utf-8")
+
+
 def test_the_original_lessons_are_not_worked_in(originals):
     with pytest.raises(InputError, match="original lessons"):
         copies.copy_course(originals / "new" / "..")
