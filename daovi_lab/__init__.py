@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from ._support.parameters import record
     from .course.demo import demo_film
     from .experiments import evaluate
-    from .experiments.train import train
     from .masks import Recipe
     from .removal import Report, Result, inpaint, inpaint_file, inpaint_folder
     from .show import Viewer
     from .stereo import rig_depth
     from .sweeps import sweep
+    from .tasks import train
     from .widgets import Studio
 
 __version__ = "0.1.0"
@@ -54,7 +54,7 @@ _HOMES = {
     "record": "_support.parameters",
     "rig_depth": "stereo",
     "sweep": "sweeps",
-    "train": "experiments.train",
+    "train": "tasks",
 }
 _PACKAGES = (
     *("sphere", "media", "scenes", "nets", "motion", "masks", "inpainting", "removal", "stereo", "training"),

@@ -220,7 +220,7 @@ def train(
 ) -> None:
     """Train DAOVI, a baseline, a network that completes flow or depth, or one for stereo."""
     from . import training
-    from .experiments.train import make_task
+    from .tasks import make_task
 
     given = {"data.clips": data, "steps": steps, "minutes": minutes, "device": device}
     fields = _given(given) | training.parse_changes(changes or [])

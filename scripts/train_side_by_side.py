@@ -21,7 +21,7 @@ import torch
 
 from daovi_lab._support.devices import best_device, usable_device
 from daovi_lab._support.threads import available_cores
-from daovi_lab.experiments.train import make_task
+from daovi_lab.tasks import make_task
 from daovi_lab.training import Task, TrainSettings
 from daovi_lab.training.batches import Samples, training_batches
 from daovi_lab.training.distributed import ProcessGroup

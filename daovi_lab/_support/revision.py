@@ -21,7 +21,7 @@ EXAMPLES = (
     "experiments/cases.py",
     "assets/panoramas",
 )
-NETWORKS = (*EXAMPLES, "experiments/train.py", "assets/weights")
+NETWORKS = (*EXAMPLES, "tasks.py", "assets/weights")
 SCORES = (*NETWORKS, "experiments", "_support/settings.py")
 
 

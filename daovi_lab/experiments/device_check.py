@@ -15,13 +15,13 @@ from torch.utils.data import default_collate
 from .. import masks, media, scenes, stereo
 from .._support.devices import best_device, usable_device
 from ..removal import inpaint
+from ..tasks import make_task
 from ..training import TrainSettings, choose
 from ..training.acceleration import WARM_UP_CALLS, choose_micro_batch
 from ..training.batches import Samples, to_device
 from ..training.distributed import ProcessGroup
 from ..training.examples import Cache
 from ..training.step import Step, mixed_precision
-from .train import make_task
 
 TOLERANCE = 0.02  # relative; a GPU's float32 convolutions round their inputs to ten bits
 TIMED_STEPS = 6

@@ -18,11 +18,11 @@ from torch.utils.data import default_collate
 from .. import nets
 from .._support.errors import InputError, suggestion
 from ..nets.checkpoints import Modify
+from ..tasks import make_task
 from ..training import Task, TrainSettings
 from ..training.distributed import ProcessGroup
 from ..training.examples import Cache
 from ..training.settings import Data, Loss
-from .train import make_task
 
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
 

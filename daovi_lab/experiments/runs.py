@@ -23,6 +23,7 @@ from .._support.values import flattened
 from ..nets.catalogue import from_version_1
 from ..nets.checkpoints import Modify, read_tensors
 from ..removal.method import Method
+from ..tasks import make_task
 from ..training import Trained, TrainSettings, train_with
 from ..training.examples import Cache
 from ..training.run_folder import Record, stored_settings
@@ -34,7 +35,6 @@ from .experiment import GENERATED, BaseExperiment, Experiment
 from .job import evaluate, export_test_set
 from .methods import AnyMethod, stamped
 from .stereo_experiment import StereoExperiment, score_rig_method
-from .train import make_task
 
 METHOD = "this run"
 CHECKPOINT, LOG, DESCRIPTION = "model.safetensors", "log.jsonl", "run.json"  # of a training run

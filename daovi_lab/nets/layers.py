@@ -120,32 +120,3 @@ class ACDConv(nn.Module):
         branches = stack([branch(features).relu() for branch in self.branches], 1)  # (N, 4, C, H, W)
         weights = self.attention(branches.mean((1, 3, 4)))  # (N, 4, C): the same all over the picture
         return (branches * weights[..., None, None]).sum(1)
-
-
-def pad_band(features: Tensor, rim: int, wraps: bool) -> Tensor:
-    """Pad (N, C, H, W) by repeating its edge, but across the seam if it is a band that `wraps` round the sphere."""
-    if wraps:
-        return F.pad(sphere.pad(features, 0, rim), (0, 0, rim, rim), "replicate")
-    return F.pad(features, (rim,) * 4, "replicate")
-
-
-def band_blur(features: Tensor, radius: int) -> Tensor:
-    """The mean of a band (N, C, H, W) over squares that reach `radius` pixels."""
-    side, padded = 2 * radius + 1, pad_band(features, radius, True).contiguous(memory_format=torch.channels_last)
-    return F.avg_pool2d(F.avg_pool2d(padded, (side, 1), 1), (1, side), 1)
-
-
-class BandConv(nn.Conv2d):
-    """A 3×3 convolution of a picture that has a top and a bottom, and that either `wraps` or has sides too."""
-
-    def __init__(self, inputs: int, outputs: int, wraps: bool, *, dilation: int = 1, gain: float = 1.0) -> None:
-        super().__init__(inputs, outputs, 3, padding=(dilation, 0 if wraps else dilation), dilation=dilation)
-        self.wraps = wraps
-        he_initialise(self, gain)
-
-    def forward(self, input: Tensor) -> Tensor:
-        if self.wraps:  # as `sphere.pad`, but it keeps the channels last in memory
-            rim = self.dilation[1]
-            pixels = input.permute(0, 2, 3, 1)
-            input = torch.cat([pixels[:, :, -rim:], pixels, pixels[:, :, :rim]], 2).permute(0, 3, 1, 2)
-        return super().forward(input)

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from .. import sphere
 from ..nets import RigMethod
-from ..nets.layers import band_blur
-from ..nets.stereo.matching import local_contrast, lowest
+from ..nets.stereo.matching import band_blur, local_contrast, lowest
 from ..sphere import Sweep
 
 WORST = 1.3  # costs are cut off here: an occlusion is no worse than any other mismatch

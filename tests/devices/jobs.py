@@ -9,7 +9,7 @@ import torch
 import daovi_lab as dl
 from daovi_lab import scenes, stereo, training
 from daovi_lab.experiments.device_check import differences_from_cpu
-from daovi_lab.experiments.train import make_task
+from daovi_lab.tasks import make_task
 
 device, folder = sys.argv[1], Path(sys.argv[2])
 if device == "standin":

@@ -14,7 +14,7 @@ from rigging import room, write
 import daovi_lab as dl
 from daovi_lab import InputError, experiments, media, motion, nets, sphere, stereo
 from daovi_lab.experiments import runs
-from daovi_lab.experiments.train import make_task
+from daovi_lab.tasks import make_task
 
 RIGS = FOOTAGE.parent / "rigs"
 

@@ -12,7 +12,7 @@ from torch.utils.data import default_collate
 
 import daovi_lab as dl
 from daovi_lab import media, motion, training
-from daovi_lab.experiments.train import make_task
+from daovi_lab.tasks import make_task
 from daovi_lab.training.samples import measure_clip
 
 COUNT = 14

@@ -17,9 +17,9 @@ from PIL import Image
 import daovi_lab as dl
 from daovi_lab import masks, nets, training
 from daovi_lab._support import revision
-from daovi_lab.experiments.train import make_task
 from daovi_lab.nets import checkpoints
 from daovi_lab.removal.blend_task import BlendSampler, BlendTask
+from daovi_lab.tasks import make_task
 from daovi_lab.training import losses
 from daovi_lab.training.muon import orthogonalise
 from daovi_lab.training.step import Step

@@ -6,10 +6,40 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ... import sphere
 from ...sphere import Sweep, size_of
-from ..layers import BandConv, concat
+from ..layers import concat, he_initialise
 
 INDICES = 192  # the spheres of the published work, in whose steps errors are counted
+
+
+def pad_band(features: Tensor, rim: int, wraps: bool) -> Tensor:
+    """Pad (N, C, H, W) by repeating its edge, but across the seam if it is a band that `wraps` round the sphere."""
+    if wraps:
+        return F.pad(sphere.pad(features, 0, rim), (0, 0, rim, rim), "replicate")
+    return F.pad(features, (rim,) * 4, "replicate")
+
+
+def band_blur(features: Tensor, radius: int) -> Tensor:
+    """The mean of a band (N, C, H, W) over squares that reach `radius` pixels."""
+    side, padded = 2 * radius + 1, pad_band(features, radius, True).contiguous(memory_format=torch.channels_last)
+    return F.avg_pool2d(F.avg_pool2d(padded, (side, 1), 1), (1, side), 1)
+
+
+class BandConv(nn.Conv2d):
+    """A 3×3 convolution of a picture that has a top and a bottom, and that either `wraps` or has sides too."""
+
+    def __init__(self, inputs: int, outputs: int, wraps: bool, *, dilation: int = 1, gain: float = 1.0) -> None:
+        super().__init__(inputs, outputs, 3, padding=(dilation, 0 if wraps else dilation), dilation=dilation)
+        self.wraps = wraps
+        he_initialise(self, gain)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.wraps:  # as `sphere.pad`, but it keeps the channels last in memory
+            rim = self.dilation[1]
+            pixels = input.permute(0, 2, 3, 1)
+            input = torch.cat([pixels[:, :, -rim:], pixels, pixels[:, :, :rim]], 2).permute(0, 3, 1, 2)
+        return super().forward(input)
 
 
 def local_contrast(images: Tensor, valid: Tensor, cell: int = 4) -> Tensor:

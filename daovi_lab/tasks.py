@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from .. import nets
-from .._support.errors import InputError
-from ..nets.checkpoints import Modify
-from ..removal.blend_task import BlendTask
-from ..stereo.pair_task import PairTask
-from ..stereo.rig_task import RigTask
-from ..training import CompletionTask, InpaintingTask, Task, Trained, TrainSettings, settings_for, train_with
-from ..training.run_folder import Record
+from . import nets
+from ._support.errors import InputError
+from .nets.checkpoints import Modify
+from .removal.blend_task import BlendTask
+from .stereo.pair_task import PairTask
+from .stereo.rig_task import RigTask
+from .training import CompletionTask, InpaintingTask, Task, Trained, TrainSettings, settings_for, train_with
+from .training.run_folder import Record
 
 
 def train(
