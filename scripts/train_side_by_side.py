@@ -23,10 +23,8 @@ from daovi_lab._support.devices import best_device, usable_device
 from daovi_lab._support.threads import available_cores
 from daovi_lab.tasks import make_task
 from daovi_lab.training import Task, TrainSettings
-from daovi_lab.training.batches import Samples, training_batches
-from daovi_lab.training.distributed import ProcessGroup
-from daovi_lab.training.job import prepare_data
-from daovi_lab.training.loop import validate
+from daovi_lab.training.batches import ProcessGroup, Samples, training_batches
+from daovi_lab.training.loop import prepare_data, validate
 from daovi_lab.training.run_folder import RunFolder
 from daovi_lab.training.step import Step, learning_rate
 

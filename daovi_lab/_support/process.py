@@ -1,6 +1,6 @@
-"""Keep the command's own process quick and small while it works on large frames.
+"""The process as a whole: keeping it quick and small on large frames, and delaying an interrupt.
 
-All of this changes the whole process, so none of it happens in a user's program or in a notebook's kernel.
+The tuning changes the whole process, so it is done only by the command, and never in a user's program or kernel.
 """
 
 import atexit
@@ -8,6 +8,10 @@ import ctypes
 import gc
 import os
 import platform
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's names for `mallopt`
@@ -38,3 +42,23 @@ def give_back_memory() -> None:
     """After `tune_for_video`, return the gaps in the heap to the system. Over a long clip they would add up."""
     if _GLIBC and _process_is_ours:
         _GLIBC.malloc_trim(0)
+
+
+@contextmanager
+def interrupts_delayed() -> Iterator[None]:
+    """Hold back SIGINT and SIGTERM until the block has ended. Only the main thread ever receives them."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])

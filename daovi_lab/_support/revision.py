@@ -1,8 +1,15 @@
-"""Which code made a result, so that what is stored is not reused once that code has been edited or upgraded."""
+"""The package's own files: where they are, and a hash of them, so that nothing stored is reused after an edit."""
 
 import hashlib
 from functools import cache
 from pathlib import Path
+
+ASSETS = Path(__file__).parents[1] / "assets"
+IS_CLONE = not (ASSETS / "notebooks").is_dir()
+NOTEBOOKS = ASSETS.parents[1] / "notebooks" if IS_CLONE else ASSETS / "notebooks"
+SWEEPS = ASSETS.parents[1] / "data" / "sweeps" if IS_CLONE else ASSETS / "sweeps"
+RESULTS = ASSETS / "results"
+
 
 PACKAGE = Path(__file__).parents[1]
 HASHED_SUFFIXES = {".py", ".jpg", ".safetensors"}

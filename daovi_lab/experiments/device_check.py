@@ -18,8 +18,7 @@ from ..removal import inpaint
 from ..tasks import make_task
 from ..training import TrainSettings, choose
 from ..training.acceleration import WARM_UP_CALLS, choose_micro_batch
-from ..training.batches import Samples, to_device
-from ..training.distributed import ProcessGroup
+from ..training.batches import ProcessGroup, Samples, to_device
 from ..training.examples import Cache
 from ..training.step import Step, mixed_precision
 

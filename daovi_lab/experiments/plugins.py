@@ -20,7 +20,7 @@ from .._support.errors import InputError, suggestion
 from ..nets.checkpoints import Modify
 from ..tasks import make_task
 from ..training import Task, TrainSettings
-from ..training.distributed import ProcessGroup
+from ..training.batches import ProcessGroup
 from ..training.examples import Cache
 from ..training.settings import Data, Loss
 

@@ -25,8 +25,7 @@ from .discriminator import Discriminator
 from .encoder_decoder import Encoder, RgbDecoder, feature_size
 from .layers import ACDConv, SphereConv
 from .odafp import ODAFP, DistortionGuidance, OffsetNetwork, PropagationBranch, Sampling
-from .stereo.architecture import PairArchitecture, RigArchitecture
-from .stereo.matching import RigMethod
+from .stereo.matching import PairArchitecture, RigArchitecture, RigMethod
 from .stereo.omnimvs import OmniMvs
 from .stereo.raft import Raft
 from .stereo.romnistereo import RomniStereo

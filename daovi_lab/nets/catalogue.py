@@ -13,7 +13,7 @@ from .baselines import FuseFormer, Sttn
 from .blend.network import BlendArchitecture, BlendNet
 from .completion import Completion, CompletionArchitecture
 from .daovi import Daovi
-from .stereo.architecture import PairArchitecture, RigArchitecture
+from .stereo.matching import PairArchitecture, RigArchitecture
 from .stereo.omnimvs import OmniMvs
 from .stereo.raft import Raft
 from .stereo.romnistereo import RomniStereo

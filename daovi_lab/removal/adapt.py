@@ -20,8 +20,8 @@ from .._support.threads import MAX_WORKERS, available_cores, parallel_map
 from ..media import Footage, Frame, Hole
 from ..nets import BlendNet, Inpainter
 from ..sphere import Size
+from ..training.batches import ProcessGroup
 from ..training.clips import segments_of, to_bytes
-from ..training.distributed import ProcessGroup
 from ..training.examples import Cache, Material
 from ..training.inpainting import InpaintingTask, ReconstructionTask
 from ..training.loop import fit, validate

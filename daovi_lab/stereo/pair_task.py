@@ -15,9 +15,8 @@ from .. import scenes, sphere
 from .._support.errors import InputError
 from ..nets import PairArchitecture, Raft
 from ..training.clips import generated_seeds, panoramas_of
-from ..training.examples import Tensors
+from ..training.examples import ListedTask, Source, Tensors, recolour
 from ..training.settings import Data
-from ..training.task import ListedTask, Source, recolour
 
 NEAREST = 1.0  # metres
 

@@ -15,9 +15,8 @@ from .._support.errors import InputError
 from ..nets import RigArchitecture, RigMethod
 from ..sphere import Sweep, Window
 from ..training.clips import generated_seeds, panoramas_of, stamp
-from ..training.examples import Tensors
+from ..training.examples import ListedTask, Source, Tensors, recolour
 from ..training.settings import Data
-from ..training.task import ListedTask, Source, recolour
 from . import Capture
 
 UPENDED = 0.25  # the share of examples that look at a pole, as the charts of the caps do

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from .._support.errors import InputError, check_version, suggestion
+from .._support.revision import SWEEPS
 from .._support.settings import Checked
-from .._support.shipped import SWEEPS
 from .._support.values import flattened, read_yaml
 
 FORMAT_VERSION = 2  # in version 1, the method `blend` was called `daovi`, and some presets differed

@@ -2,12 +2,11 @@
 
 from .._support.values import parse_changes
 from .completion import CompletionTask
-from .examples import Material
+from .examples import ListedTask, Material, Source, Task
 from .inpainting import InpaintingTask
-from .job import Trained, settings_for, train_with
+from .loop import Trained, settings_for, train_with
 from .presets import PRESETS, choose
 from .settings import TrainSettings
-from .task import ListedTask, Source, Task
 
 __all__ = [
     "PRESETS",

@@ -11,8 +11,7 @@ from torch import Tensor
 from .. import motion, sphere
 from ..motion import DEGREES, CoarseFlow, lucas_kanade
 from ..nets import Candidates, Completion, CompletionArchitecture
-from .examples import Material, Pairs, Tensors
-from .task import Task
+from .examples import Material, Pairs, Task, Tensors
 
 
 class Sample(NamedTuple):

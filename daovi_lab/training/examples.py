@@ -1,16 +1,19 @@
-"""Examples, prepared once and kept on disk, so that a training step only has to read a slice of a file."""
+"""A task tells the loop about a problem. Its examples are prepared once and kept on disk."""
 
+import math
 import shutil
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from random import Random
+from typing import Any, NamedTuple
 
 import torch
 from safetensors.torch import load_file, save
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from .. import masks, motion, sphere
@@ -19,9 +22,10 @@ from .._support.outputs import staged
 from .._support.revision import EXAMPLES, digest, revision
 from .._support.threads import parallel_map
 from ..motion import FlowEstimator, PairFlow
+from ..nets import FamilyArchitecture
 from ..nets.checkpoints import checkpoint_file, fingerprint
-from .clips import Clip, choose_segments, stamp
-from .distributed import ProcessGroup
+from .batches import ProcessGroup
+from .clips import Clip, choose_segments, find_clips, stamp
 from .settings import Data
 
 STILL_SHAPES = 0.15  # the share of the masks that do not move
@@ -193,3 +197,72 @@ def share_out[Item](
     with torch.no_grad(), tqdm(desc=title, total=len(own), disable=not (progress and own), leave=False) as bar:
         parallel_map(lambda item: (job(item), bar.update()), own)
     group.barrier()
+
+
+class Task(nn.Module, ABC):
+    """A network with its data and losses. The loop trains every parameter in here that requires a gradient."""
+
+    network: nn.Module  # what a checkpoint holds
+    design: FamilyArchitecture
+    # Takes a random sample from an example's file: tensors in tuples, with no batch dimension.
+    # It goes to the loader's workers, so it must pickle.
+    draw: Callable[[Path, Random], Any]
+
+    def recipe(self) -> str:
+        """The cache key: all that `prepare` depends on. Tasks with the same recipe share their examples."""
+        raise NotImplementedError
+
+    def prepare(self, material: Material) -> Tensors:
+        """What to store for one example of a masked clip. It runs once, on the CPU."""
+        raise NotImplementedError
+
+    def sources(self, data: Data) -> tuple[Sequence[Any], Sequence[Any]]:
+        """What to train on, and what to validate on. It checks the data and writes nothing."""
+        motion.find_estimator(data.flow)
+        return find_clips(data, self.design.frames)
+
+    def examples(
+        self, sources: Sequence[Any], indices: range, data: Data, cache: Cache, group: ProcessGroup, *, progress: bool
+    ) -> list[Path]:
+        """The files of the examples `indices`, from one of the two lists of `sources`."""
+        return prepare_examples(sources, indices, data, cache, self.prepare, self.recipe(), group, progress=progress)
+
+    @abstractmethod
+    def forward(self, batch: Any) -> dict[str, Tensor]:
+        """The terms of the loss for a batch of samples, each with its weight applied."""
+
+    @abstractmethod
+    def score(self, batch: Any) -> tuple[dict[str, Tensor], list[Tensor]]:
+        """The scores (B,) of a batch, and pictures (3, H, W) of its first sample to show side by side."""
+
+
+class Source(NamedTuple):
+    identity: str  # changes whenever the example would
+    make: Callable[[], Tensors]
+
+
+class ListedTask(Task):
+    """A task that has no masked clips: each of its `sources` is a `Source` of one example."""
+
+    def examples(
+        self,
+        sources: Sequence[Source],
+        indices: range,
+        data: Data,
+        cache: Cache,
+        group: ProcessGroup,
+        *,
+        progress: bool,
+    ) -> list[Path]:
+        files = [cache.path("example", source.identity) for source in sources]
+        return write_missing(files, lambda number: sources[number].make(), cache, group, progress=progress)
+
+
+def recolour(pictures: Tensor, random: Random) -> Tensor:
+    """Pictures (N, 3, H, W) of one scene in other colours or none, lighter or darker, and not all quite alike."""
+    pictures = pictures[:, random.sample(range(3), 3)]
+    if random.random() < 0.25:
+        pictures = pictures.mean(1, keepdim=True).expand_as(pictures)
+    exposure, spread = random.uniform(-0.7, 0.4), random.choice([0, 0, 0.1])
+    gains = torch.tensor([math.exp(exposure + random.gauss(0, spread)) for _ in pictures])
+    return (pictures * gains.view(-1, 1, 1, 1)).clamp_max(1)

@@ -14,12 +14,11 @@ from ..motion import Motion
 from ..nets import Architecture, Discriminator, Inpainter, InpainterArchitecture, Inputs
 from ..sphere import size_of
 from . import losses
+from .batches import ProcessGroup
 from .clips import Clip, choose_segments, find_clips
-from .distributed import ProcessGroup
-from .examples import Cache, Material, Tensors, estimator_identity, share_out
+from .examples import Cache, Material, Task, Tensors, estimator_identity, share_out
 from .samples import ClipSampler, Sample, measure_clip
 from .settings import Data, Loss
-from .task import Task
 
 EDGE = 17 / 255  # a brightness gradient, for each pixel, at which the flow is half trusted
 NO_EDGE = 0.01  # how far the flow is trusted where there is no gradient at all

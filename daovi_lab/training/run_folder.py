@@ -14,8 +14,8 @@ from .._support.outputs import staged, visible_entries
 from .._support.values import flattened
 from ..nets.catalogue import from_version_1
 from ..nets.checkpoints import read_tensors, write_tensors
+from .examples import Task
 from .settings import MAY_CHANGE, TrainSettings
-from .task import Task
 
 FORMAT_VERSION = 2
 

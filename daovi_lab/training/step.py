@@ -11,11 +11,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from .acceleration import CudaGraph, compile_parts
-from .batches import map_tensors
-from .distributed import ProcessGroup
+from .batches import ProcessGroup, map_tensors
+from .examples import Task
 from .muon import Muon
 from .settings import TrainSettings
-from .task import Task
 
 WARM_UP = 0.03  # of the budget, under the cosine schedule
 GRADIENT = "gradient"  # the name of the gradient's norm, among the terms of the loss

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from ... import sphere
 from ...sphere import Sweep
-from .architecture import RigArchitecture
-from .matching import INDICES, RigMethod, Unary
+from .matching import INDICES, RigArchitecture, RigMethod, Unary
 from .recurrent import sequence_loss
 
 WIDTHS = (2, 4, 4, 4, 8)  # of the five scales, in multiples of the features' channels

@@ -5,8 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...sphere import pixel_grid, size_of
-from .architecture import PairArchitecture
-from .matching import Unary
+from .matching import PairArchitecture, Unary
 from .recurrent import LEVELS, Pyramid, Refiner, sequence_loss
 
 STRIDE = 4

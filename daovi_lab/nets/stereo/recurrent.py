@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from ...sphere import pixel_grid, size_of
 from ..layers import concat
-from .architecture import MatcherArchitecture
-from .matching import BandConv, pad_band
+from .matching import BandConv, MatcherArchitecture, pad_band
 
 LEVELS = 4
 # (x, y) of the estimates that a cell compares its own with. The papers' 7×7 convolution does that job.

@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...sphere import Sweep
-from .architecture import RigArchitecture
-from .matching import INDICES, RigMethod, Unary, band_blur, choice_loss, lowest
+from .matching import INDICES, RigArchitecture, RigMethod, Unary, band_blur, choice_loss, lowest
 from .recurrent import LEVELS, Pyramid, Refiner, sequence_loss
 
 RADIUS = 4

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from ... import sphere
 from ...sphere import Sweep
 from ..layers import concat
-from .architecture import RigArchitecture
-from .matching import BandConv, Residual, RigMethod, local_contrast, lowest
+from .matching import BandConv, Residual, RigArchitecture, RigMethod, local_contrast, lowest
 
 SMALL_STEP, JUMP = 0.1, 12.0  # the penalties P1 and P2
 UNSEEN = 0.5  # the cost of a cell that no pair sees
