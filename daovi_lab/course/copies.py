@@ -42,7 +42,7 @@ def read_course(*, solutions: bool = True, say: Say = print) -> dict[str, Notebo
     course = _committed() or on_disk
     if answered := [name for name, lesson in course.items() if _has_answers(lesson)]:
         raise InputError(f"{NOTEBOOKS / answered[0]} has an exercise filled in: restore that file to make a handout")
-    if edited := [name for name, lesson in on_disk.items() if _sources(lesson) != _sources(course.get(name))]:
+    if edited := [name for name, lesson in on_disk.items() if sources(lesson) != sources(course.get(name))]:
         say(f"Left out, because they are not committed: your changes to {', '.join(edited)}.")
     return course
 
@@ -115,16 +115,16 @@ def _readable(path: Path) -> NotebookNode:
         return nbformat.v4.new_notebook()
 
 
-def _sources(lesson: NotebookNode | None, tag: str | None = None) -> list[str]:
+def sources(lesson: NotebookNode | None, tag: str | None = None) -> list[str]:
     """The text of a lesson's cells, or of those with a `tag`."""
     cells = lesson.cells if lesson else []
     return [cell.source for cell in cells if tag is None or tag in cell.metadata.get("tags", [])]
 
 
 def _has_answers(lesson: NotebookNode) -> bool:
-    return bool(_sources(lesson, SOLUTION)) or not all(map(_BLANK.search, _sources(lesson, EXERCISE)))
+    return bool(sources(lesson, SOLUTION)) or not all(map(_BLANK.search, sources(lesson, EXERCISE)))
 
 
 def _is_handout(lesson: NotebookNode) -> bool:
     """The lesson itself tells, so a handout stays one when only its notebooks are passed on."""
-    return bool(_sources(lesson, EXERCISE)) and not _sources(lesson, SOLUTION)
+    return bool(sources(lesson, EXERCISE)) and not sources(lesson, SOLUTION)
