@@ -11,15 +11,15 @@ from typer import Argument, Option
 from typer.core import TyperGroup
 
 from ._support.errors import InputError
-from ._support.process import tune_for_video
+from ._support.process import ENDING_SIGNALS, tune_for_video
 
 
 class _Terminated(KeyboardInterrupt):
-    """SIGTERM, with which a scheduler ends a job. It saves and clears away all that Ctrl-C does."""
+    """The signal with which a scheduler or a closed terminal ends a job. It saves and clears away as Ctrl-C does."""
 
 
-def _terminate(*_: object) -> None:
-    raise _Terminated
+def _terminate(number: int, _: object) -> None:
+    raise _Terminated(number)
 
 
 class _Commands(TyperGroup):
@@ -30,7 +30,7 @@ class _Commands(TyperGroup):
             return super().invoke(ctx)
         except KeyboardInterrupt as stop:
             print("daovi-lab: stopped.", *getattr(stop, "__notes__", []), file=sys.stderr)
-            sys.exit(128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT))
+            sys.exit(128 + (stop.args[0] if isinstance(stop, _Terminated) else signal.SIGINT))
 
 
 app = typer.Typer(
@@ -99,7 +99,9 @@ def inpaint(
     depth: Annotated[str | None, _setting("NAME", "motion (default), none, a folder of maps, or a hub model.")] = None,
     adapt: Annotated[float | None, _setting("SECONDS", "First fine-tune the network on the clip itself.")] = None,
     epsilon: Annotated[float | None, _setting("DEGREES", "The geodesic test's threshold. Default: 0.4°.")] = None,
-    consistency: Annotated[str | None, _setting("NAME", "The test in gfcip: geodesic (default) or euclidean.")] = None,
+    consistency: Annotated[
+        str | None, _setting("NAME", "The flow's test in gfcip: geodesic (default), euclidean or pixels.")
+    ] = None,
     quality: Annotated[
         str | None, _setting("NAME", "full, fast or draft. Default: full up to 2,048 pixels wide, and fast above.")
     ] = None,
@@ -231,6 +233,19 @@ def train(
 
 
 @app.command()
+def check_device(
+    device: Annotated[str | None, _setting("NAME", "A torch device. Default: a GPU if there is one.")] = None,
+    preset: Annotated[str | None, _setting("NAME", "The training preset to time. Default: paper.")] = None,
+    no_compile: Annotated[bool, Option("--no-compile", help="Do not time torch.compile, which takes minutes.")] = False,
+) -> None:
+    """Compare a device's results with the CPU's, and time a training step. The exit status is 1 unless they agree."""
+    options = _given(locals(), "no_compile")
+    from .experiments import device_check
+
+    raise typer.Exit(not device_check.check_device(compile=not no_compile, **options))
+
+
+@app.command()
 def evaluate(
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Gets clips.csv and report.html.")],
     method: Annotated[list[str] | None, _setting("NAME", "One of ours. Default: propagate and blend.")] = None,
@@ -243,6 +258,9 @@ def evaluate(
     frames: Annotated[int | None, _setting("COUNT", "Of each clip. Default: 100.")] = None,
     width: Annotated[int | None, _setting("PIXELS", "To resize the clips to. Default: 304.")] = None,
     seed: Annotated[int | None, _setting("NUMBER", "Of the masks and the generated scenes. Default: 0.")] = None,
+    low_resolution: Annotated[
+        bool | None, Option("--low-resolution", help="Take a data set's LR copy, as the paper did with ODV360.")
+    ] = None,
     i3d: Annotated[Path | None, _setting("FILE", "I3D's weights, for VFID.")] = None,
     dino: Annotated[bool, Option("--dino", help="Add a Fréchet distance on DINOv2, which is downloaded.")] = False,
     device: Annotated[str | None, _setting("NAME", "A torch device for our methods. Default: cpu.")] = None,
@@ -250,10 +268,10 @@ def evaluate(
     overwrite: Overwrite = False,
 ) -> None:
     """Score methods on the same clips and masks. Repeat --method, --checkpoint and --outputs to compare several."""
+    options = _given(locals(), "output", "method", "checkpoint", "outputs", "i3d", "dino", "device", "export")
     from . import experiments
 
-    options = _given({"data": data, "clips": clips, "frames": frames, "width": width, "seed": seed})
-    options |= {"overwrite": overwrite, "progress": sys.stderr.isatty()}
+    options["progress"] = sys.stderr.isatty()
     if export:
         if method or checkpoint or outputs or i3d or dino:
             raise InputError("--export scores nothing: export first, and then give that folder as --data")
@@ -275,17 +293,30 @@ def sweep(
     timeout: Annotated[float | None, _setting("MINUTES", "Stop any run that takes longer.")] = None,
     scheduler: Annotated[str | None, _setting("ADDRESS", "Run on the workers of this Dask scheduler.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check everything, and list what would run.")] = False,
+    export: Annotated[
+        bool, Option("--export", help="Run nothing, and write each run's settings for `train` on another machine.")
+    ] = False,
+    trained: Annotated[Path | None, _setting("FOLDER", "Only score the networks in FOLDER/ARM/seed-N.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="With --export, replace an earlier export.")] = False,
 ) -> None:
     """Run a notebook for every arm and seed, and compare the arms."""
     from . import sweeps
     from ._support import values
 
     given = values.parse_changes(changes or []) | ({} if timeout is None else {"timeout": timeout})
+    if export and (trained or workers or scheduler):
+        raise InputError("--export runs nothing, so it takes no --trained, --workers or --scheduler")
+    if overwrite and not export:
+        raise InputError("--overwrite goes with --export: a sweep goes on in its own folder, and deletes no run")
     if dry_run:
-        print(sweeps.rehearse(file, output, given))
+        print(sweeps.rehearse(file, output, given, trained=trained))
         return
-    results = sweeps.sweep(file, output, given, workers=workers, scheduler=scheduler, progress=True)
-    print(f"{results}\nWrote {output / 'results.csv'} and {output / 'report.md'}.")
+    if export:
+        settings = sweeps.export_training(file, output, given, overwrite=overwrite)
+        print(*(f"Wrote {output / name}.yaml." for name in settings), sep="\n")
+        return
+    results = sweeps.sweep(file, output, given, trained=trained, workers=workers, scheduler=scheduler, progress=True)
+    print(f"{results}\nWrote {output / 'results.csv'} and {output / 'report.html'}.")
     if failed := results.unfinished:
         raise InputError(f"{len(failed)} of {len(results.runs)} runs did not finish. Repeat the command to retry them")
 
@@ -333,7 +364,9 @@ def book(
 
 def main() -> None:
     """Run the command. Bad input ends in one line on standard error, and status 1."""
-    signal.signal(signal.SIGTERM, _terminate)
+    for number in ENDING_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _terminate)
     try:
         app(prog_name="daovi-lab")
     except (InputError, OSError) as error:

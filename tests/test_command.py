@@ -13,6 +13,7 @@ from PIL import Image
 import daovi_lab as dl
 from daovi_lab import media, sphere
 from daovi_lab.course import demo
+from daovi_lab.experiments import device_check
 
 FRAMES = pan(6, step=5)
 HOLE = sphere.cap((64, 128), 14, 180, 0).numpy()
@@ -128,19 +129,48 @@ def test_a_full_disk_keeps_the_old_output(run, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_stopping_halfway_leaves_nothing(tmp_path, stop):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_stopping_halfway_leaves_nothing(tmp_path, name):
+    stop = signal.Signals[name]
     save_video(pan(400), tmp_path / "clip.mp4")
     line = [sys.executable, "-m", "daovi_lab", "inpaint", "clip.mp4", "--nadir", "20", "-o", "out.mp4"]
-    listen = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 (a background job inherits "ignore")
+    listen = lambda: signal.signal(stop, signal.SIG_DFL)  # noqa: E731 (a background job inherits "ignore")
     with subprocess.Popen(line, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=listen) as process:
         while process.poll() is None and len(list(tmp_path.iterdir())) == 1:
             time.sleep(0.05)
         time.sleep(0.5)
         process.send_signal(stop)
-        assert "Traceback" not in process.stderr.read()
+        assert process.stderr.read() == "daovi-lab: stopped. Nothing was written to out.mp4.\n"
     assert process.returncode == 128 + stop
     assert [path.name for path in tmp_path.iterdir()] == ["clip.mp4"]
+
+
+def test_a_sweep_exports_its_training_and_takes_it_back(command, capsys):
+    Path("mine.yaml").write_text("version: 2\nseeds: 1\narms:\n  mine: {lr: 2e-3}\n")
+    assert command("sweep mine.yaml -o cluster --export") is None
+    assert "learning_rate: 0.002" in Path("cluster/mine/seed-0.yaml").read_text()
+    assert "exists" in command("sweep mine.yaml -o cluster --export")
+    assert command("sweep mine.yaml -o cluster --export --overwrite") is None
+    assert "goes with --export" in command("sweep mine.yaml -o runs --overwrite")
+    assert command("sweep mine.yaml -o runs --trained cluster --dry-run") is None
+    assert "mine, seed 0: waits" in capsys.readouterr().out
+
+
+def test_evaluate_takes_the_small_copy_of_a_data_set_on_request(command):
+    for copy in ("HR", "LR"):
+        Path("set/testing", copy).mkdir(parents=True)
+        save_frames(pan(2), Path("set/testing", copy, "0000"))
+    assert command("evaluate --data set --low-resolution --width 64 --export -o out") is None
+    assert [path.name for path in Path("out/truth").iterdir()] == ["testing-LR-0000"]
+
+
+def test_check_device_ends_with_status_1_if_a_result_differs(command, capsys, monkeypatch):
+    monkeypatch.setattr(device_check, "differences_from_cpu", lambda _: [("a job", 0.5)])
+    monkeypatch.setattr(device_check, "one_batch", lambda _: {})
+    monkeypatch.setattr(device_check, "time_step", lambda *_: device_check.Timing(1, 0, 0.5))
+    assert command("check-device --device cpu --preset tiny --no-compile") == 1
+    said = capsys.readouterr().out
+    assert "| a job | 5.0e-01: too large |" in said and "preset tiny" in said and "| yes |" not in said
 
 
 def test_help_does_not_import_torch():

@@ -43,6 +43,11 @@ def visible_entries(folder: Path) -> list[Path]:
     return sorted(entry for entry in folder.glob("[!.]*") if entry.name not in ("Thumbs.db", "desktop.ini"))
 
 
+def stamps_of(files: Iterable[Path]) -> list[tuple[Path, int, int]]:
+    """Each file's place, size and time. A job can be resumed while those of its inputs stay the same."""
+    return [(resolved(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+
 @contextmanager
 def claim_file(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> Iterator[Claim]:
     """Claim a file for the length of a job. One that exists needs `overwrite`, and may not be among the `inputs`."""
@@ -108,18 +113,10 @@ def locked(folder: Path) -> Iterator[None]:
 def staged(path: Path) -> Iterator[Path]:
     """A hidden place in which to write a file of our own. It takes the place of `path` only if all goes well."""
     target = resolved(path)
-    with _writing(path), tempfile.TemporaryDirectory(prefix=_STAGED, dir=nearest_folder(target)) as scratch:
-        draft, old = Path(scratch, f"new{path.suffix}"), Path(scratch, "old")
-        yield draft
+    with _writing(path), tempfile.TemporaryDirectory(prefix=_STAGED, dir=_nearest_folder(target)) as scratch:
+        yield (draft := Path(scratch, f"new{path.suffix}"))
         target.parent.mkdir(parents=True, exist_ok=True)
-        if not target.is_dir():
-            draft.replace(target)
-            return
-        old.mkdir()
-        for source, destination in ((target, old), (draft, target)):
-            for entry in list(source.iterdir()):
-                if not entry.name.startswith(UNFINISHED):
-                    entry.rename(destination / entry.name)
+        draft.replace(target)
 
 
 def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
@@ -129,7 +126,7 @@ def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
             drafts.enter_context(staged(folder / name)).write_text(text, encoding="utf-8")
 
 
-def nearest_folder(target: Path) -> Path:
+def _nearest_folder(target: Path) -> Path:
     """The nearest folder that exists is on the right disk, and a failure there leaves no new folder behind."""
     return next(folder for folder in (target, *target.parents) if folder.is_dir())
 
@@ -216,7 +213,7 @@ def _lock(path: Path, target: Path) -> Iterator[Claim]:
     # An earlier job may have begun before the nearest folder existed.
     begun = filter(os.path.isdir, map(hidden_in, (target, *target.parents)))
     with _writing(path):
-        scratch = next(begun, None) or hidden_in(nearest_folder(target))
+        scratch = next(begun, None) or hidden_in(_nearest_folder(target))
         scratch.mkdir(exist_ok=True)
         lock = FileLock(scratch / "lock", blocking=False, thread_local=False)
         try:
@@ -247,6 +244,10 @@ def _drafting(path: Path, target: Path) -> Iterator[Claim]:
             raise InputError(f"cannot write {path}: {error.strerror or error}{advice}") from None
         except InputError as error:
             error.args = (str(error).replace(str(claim.draft), str(path)),)
+            raise
+        except KeyboardInterrupt as stop:
+            if not claim.resumable and UNFINISHED not in str(target):  # a claim within another's draft has no say
+                stop.add_note(f"Nothing was written to {path}.")
             raise
         claim.resumable = False
 

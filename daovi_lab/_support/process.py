@@ -1,7 +1,4 @@
-"""The process as a whole: keeping it quick and small on large frames, and delaying an interrupt.
-
-The tuning changes the whole process, so it is done only by the command, and never in a user's program or kernel.
-"""
+"""What concerns the whole process: the signals that stop it, and its speed and memory on large frames."""
 
 import atexit
 import ctypes
@@ -13,6 +10,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]  # Windows has one
+
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's names for `mallopt`
 # Idle threads would keep the encoder off its cores.
@@ -23,8 +22,31 @@ _NO_SPINNING = {"OMP_WAIT_POLICY": "passive"} | {
 _process_is_ours = False
 
 
+@contextmanager
+def interrupts_delayed() -> Iterator[None]:
+    """Hold back Ctrl-C and the `ENDING_SIGNALS` until the block has ended. Only the main thread receives signals."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in (signal.SIGINT, *ENDING_SIGNALS)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
+
+
 def tune_for_video() -> None:
-    """For a process that is ours alone, before torch is imported. It saves a tenth of a 4K job's time."""
+    """Save a tenth of a 4K job's time. Call it before torch is imported.
+
+    It changes the whole process, so only the command calls it, and never a user's program or a notebook's kernel.
+    """
     global _process_is_ours
     _process_is_ours = True
     for variable, setting in _NO_SPINNING.items():
@@ -42,23 +64,3 @@ def give_back_memory() -> None:
     """After `tune_for_video`, return the gaps in the heap to the system. Over a long clip they would add up."""
     if _GLIBC and _process_is_ours:
         _GLIBC.malloc_trim(0)
-
-
-@contextmanager
-def interrupts_delayed() -> Iterator[None]:
-    """Hold back SIGINT and SIGTERM until the block has ended. Only the main thread ever receives them."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    received: list[int] = []
-    handlers = {
-        number: signal.signal(number, lambda number, _: received.append(number))
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if received:
-            signal.raise_signal(received[0])

@@ -1,7 +1,6 @@
 """Video, frame folders and photos, in and out. Stored frames are NumPy arrays (H, W, 3) in RGB."""
 
-from .._support.outputs import staged, write_texts
-from .files import check_output, clips_in, open_any, open_footage
+from .files import open_any, open_footage
 from .footage import Footage, from_array, standardised, to_eight_bits, to_frames, to_tensor
 from .images_out import encoded
 from .info import describe
@@ -18,8 +17,6 @@ __all__ = [
     "Output",
     "Picture",
     "Pixels",
-    "check_output",
-    "clips_in",
     "copy_where",
     "describe",
     "edited",
@@ -28,7 +25,6 @@ __all__ = [
     "holes_in",
     "open_any",
     "open_footage",
-    "staged",
     "standardised",
     "to_eight_bits",
     "to_frames",
@@ -36,5 +32,4 @@ __all__ = [
     "whole",
     "with_layout",
     "write_footage",
-    "write_texts",
 ]

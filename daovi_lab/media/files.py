@@ -1,6 +1,5 @@
 """Choose a reader by the path, and tell the frames of one clip from a batch of photos and videos."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,12 +12,12 @@ import cv2
 import numpy as np
 
 from .._support.errors import InputError
-from .._support.outputs import UNFINISHED, resolved, visible_entries
+from .._support.outputs import resolved, visible_entries
 from .footage import NARROWEST, Footage, to_eight_bits
 from .images import image_files, open_images
 from .photo_tags import is_photo
 from .pictures import Frame
-from .stills import IMAGE_SUFFIXES, PICTURE_SUFFIXES, read_image
+from .stills import PICTURE_SUFFIXES, read_image
 
 VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm")  # that can be written
 READ_SUFFIXES = (*VIDEO_SUFFIXES, ".avi", ".mts", ".m2ts", ".ts", ".mpg", ".wmv", ".mxf")  # in a batch
@@ -129,39 +128,3 @@ def _look_alike(first: Frame, second: Frame) -> bool:
 def _series(file: Path) -> str:
     """A name without its numbers, such as `frame_#` for `frame_012.png` and for `frame_0.25.png`."""
     return re.sub(r"\d[\d.]*", "#", file.stem.lower())
-
-
-def clips_in(folder: Path) -> list[Path]:
-    """The videos in a folder of clips. Nothing for a folder of frames, or a file."""
-    if not folder.is_dir():
-        return []
-    clips = sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in READ_SUFFIXES and path.is_file())
-    return clips if len(clips) >= len(image_files(folder)) else []
-
-
-def check_output(path: Path, inputs: Iterable[Path], *, overwrite: bool) -> None:
-    """Refuse an output that is of no known kind, or whose writing would lose anything unasked."""
-    suffix = path.suffix.lower()
-    if suffix and suffix not in {*IMAGE_SUFFIXES, *VIDEO_SUFFIXES} and not path.is_dir():
-        kinds = ", ".join([*VIDEO_SUFFIXES, *sorted(IMAGE_SUFFIXES)])
-        raise InputError(f"cannot write {path}: use {kinds}, or no suffix for a folder of frames")
-    for source in filter(Path.exists, inputs):
-        if path.exists() and any(
-            map(path.samefile, [source, *source.resolve().parents, *Path(os.path.normpath(source.absolute())).parents])
-        ):
-            raise InputError(
-                f"{path} {'is' if path.samefile(source) else 'holds'} the input {source}: choose another output"
-            )
-        if suffix in IMAGE_SUFFIXES and path.parent.exists() and path.parent.samefile(source):
-            raise InputError(f"{path} would be among the frames of the input {source}: choose another output")
-    entries = [entry for entry in path.iterdir() if not entry.name.startswith(UNFINISHED)] if path.is_dir() else []
-    if not path.exists() or (path.is_dir() and not entries):
-        return
-    if not overwrite:
-        raise InputError(f"{path} exists: choose another output, or pass --overwrite")
-    if path.is_dir():
-        for entry in entries:
-            if entry.is_dir() or not (entry.suffix.lower() == ".png" or entry.name in (".DS_Store", "Thumbs.db")):
-                raise InputError(f"will not replace {path}: it holds {entry.name}, which is not a PNG frame")
-    elif not suffix:
-        raise InputError(f"will not replace the file {path} by a folder of frames")

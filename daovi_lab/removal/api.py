@@ -11,6 +11,7 @@ import numpy as np
 from .. import masks, media
 from .._support import revision
 from .._support.errors import InputError
+from .._support.outputs import stamps_of
 from .._support.settings import Coding, Settings
 from ..media import Footage, Frame, Hole
 from .inputs import Data, Mask, Time, as_path, files_among, open_sphere, span_of
@@ -127,5 +128,5 @@ def _identity(clip: Data, mask: Mask, settings: Settings, *more: object) -> str 
         return None
     paths = [path for path in (*_inputs(clip, mask, settings), *files_among(settings.checkpoint)) if path.exists()]
     files = sorted(file.resolve() for path in paths for file in (path.glob("[!.]*") if path.is_dir() else [path]))
-    stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
+    stamps = stamps_of(filter(Path.is_file, files))
     return revision.digest(stamps, mask, settings, more, revision.revision(revision.NETWORKS))

@@ -3,28 +3,34 @@
 import io
 import math
 import os
+import shutil
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Literal
 
-import torch
+import numpy as np
 from PIL import Image
 from pydantic import Field
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from .. import media, nets
+from .._support import revision
 from .._support.devices import usable_device
 from .._support.errors import InputError, suggestion
-from .._support.outputs import claim_file, claim_folder, resolved
+from .._support.outputs import Claim, claim_file, claim_folder, resolved, stamps_of
 from ..media.footage import MAX_WIDTH
+from ..media.stills import read_values
 from ..nets import RigMethod
+from ..nets.checkpoints import checkpoint_file
 from .checking import Check, check
-from .cloud import point_cloud, write_ply
 from .depth import WIDTH, DepthFinder
 from .plain import PlainSweep
 from .recording import Recording, RigOptions, open_rig
 from .rig import Rig
-from .stitching import natural_width, stitch
+from .stitching import natural_width, ply_file, point_cloud, stitch
 
 CHECKED_FRAMES = 4
 _KINDS = {"panorama": ".png", "inverse_depth": ".tiff", "points": ".ply"}
@@ -104,39 +110,84 @@ def rig_depth(
     progress: bool = False,
     **settings: Any,
 ) -> DepthReport:
-    """Write `output`/panorama and `output`/inverse_depth for every frame in a rig's `folder`."""
+    """Write `output`/panorama and `output`/inverse_depth for every frame in a rig's `folder`.
+
+    Called again after an interruption, it goes on where it stopped.
+    """
     chosen, output = DepthSettings.checked(**settings), Path(output).expanduser()
     recording = open_rig(folder, **chosen.model_dump(include=set(RigOptions.model_fields)))
     kinds = list(_KINDS) if chosen.ply else ["panorama", "inverse_depth"]
     # Even without `ply`, an earlier run's point clouds must not stay beside new depth maps.
     names = ["points/", *(f"{kind}/{name}{_KINDS[kind]}" for kind in kinds for name in recording.names)]
     with claim_folder(output, names, overwrite=overwrite, inputs=_inputs(recording), shared=True) as claim:
-        return _write_depth(recording, chosen, [claim.draft / kind for kind in kinds], progress=progress)
-
-
-def _write_depth(recording: Recording, chosen: DepthSettings, folders: list[Path], *, progress: bool) -> DepthReport:
-    rig, method = recording.rig, load_method(chosen.method, chosen.checkpoint, recording.rig)
-    if chosen.refine:
-        if (checked := _checked(recording)).hopeless:
-            raise InputError(f"cannot refine {recording.calibration}: {checked.hopeless}")
-        rig = checked.refined
-    finder = DepthFinder(rig, method, chosen.depth_width, chosen.band, usable_device(chosen.device))
-    width, known = chosen.width or min(natural_width(rig), MAX_WIDTH), 0.0
-
-    for folder in folders:
-        folder.mkdir()
-    for name in tqdm(recording.names, unit="frame", disable=not progress, leave=False):
-        paths = {folder.name: folder / f"{name}{_KINDS[folder.name]}" for folder in folders}
-        inverse = finder(images := recording.images(name))
-        panorama = stitch(rig, images, inverse, width)
-        paths["panorama"].write_bytes(media.encoded(media.to_frames(panorama), ".png"))
-        Image.fromarray(inverse.numpy()).save(tiff := io.BytesIO(), "tiff")  # to a full disk, Pillow would cut it short
-        paths["inverse_depth"].write_bytes(tiff.getvalue())
-        if chosen.ply:
-            write_ply(paths["points"], *point_cloud(panorama, inverse))
-        known += float(torch.isfinite(inverse).float().mean())
+        rig, method = _final_rig(recording, chosen), load_method(chosen.method, chosen.checkpoint, recording.rig)
+        finder = DepthFinder(rig, method, chosen.depth_width, chosen.band, usable_device(chosen.device))
+        width, kept = chosen.width or min(natural_width(rig), MAX_WIDTH), _kept_frames(claim, recording, chosen)
+        due = [name for name in recording.names if not _file(kept, "inverse_depth", name).exists()]
+        try:
+            for name in tqdm(due, unit="frame", disable=not progress, leave=False):
+                _write_frame(kept, name, finder, rig, recording.images(name), width, ply=chosen.ply)
+                claim.resumable = True
+        except InputError:
+            claim.resumable = False  # the same job would fail in the same way
+            raise
+        except KeyboardInterrupt as stop:
+            if done := len(list(kept.glob("inverse_depth/*.tiff"))):
+                stop.add_note(f"{done} of {len(recording.names)} frames are kept. Repeat the command to go on.")
+            raise
+        known = fmean(np.isfinite(read_values(_file(kept, "inverse_depth", name))).mean() for name in recording.names)
+        for kind in kinds:
+            (kept / kind).rename(claim.draft / kind)
     title = next((name for name, kind in _NETWORKS.items() if isinstance(method, kind)), "sweep")
-    return DepthReport(len(recording.frames), title, known / len(recording.frames))
+    return DepthReport(len(recording.names), title, known)
+
+
+def _final_rig(recording: Recording, chosen: DepthSettings) -> Rig:
+    """As calibrated, or as refined if that was asked for."""
+    if not chosen.refine:
+        return recording.rig
+    if (checked := _checked(recording)).hopeless:
+        raise InputError(f"cannot refine {recording.calibration}: {checked.hopeless}")
+    return checked.refined
+
+
+def _kept_frames(claim: Claim, recording: Recording, chosen: DepthSettings) -> Path:
+    """The folder for finished frames. It holds those of an interrupted job, if nothing that they depend on changed."""
+    files = [file for own in recording.frames.values() for file in own]
+    files += [checkpoint_file(chosen.checkpoint.expanduser())] if chosen.checkpoint else []
+    cameras = [
+        (camera.lens, camera.fov, camera.rotation.tolist(), camera.position.tolist())
+        for camera in recording.rig.cameras
+    ]
+    masks = [None if camera.usable is None else zlib.crc32(camera.usable.numpy()) for camera in recording.rig.cameras]
+    code = revision.revision(revision.NETWORKS)
+    job = revision.digest(stamps_of(files), cameras, masks, recording.rig.min_depth, chosen, code)
+    kept = claim.workspace / "frames" / job
+    if not kept.exists():
+        shutil.rmtree(kept.parent, ignore_errors=True)
+        claim.resumable = False
+    return kept
+
+
+def _file(folder: Path, kind: str, name: str) -> Path:
+    return folder / kind / f"{name}{_KINDS[kind]}"
+
+
+def _write_frame(
+    folder: Path, name: str, finder: DepthFinder, rig: Rig, images: list[Tensor], width: int, *, ply: bool
+) -> None:
+    """The depth map is written last, so it marks the frame as finished."""
+    inverse = finder(images)
+    panorama = stitch(rig, images, inverse, width)
+    contents = {"panorama": media.encoded(media.to_frames(panorama), ".png")}
+    if ply:
+        contents["points"] = ply_file(*point_cloud(panorama, inverse))
+    Image.fromarray(inverse.numpy()).save(tiff := io.BytesIO(), "tiff")  # to a full disk, Pillow would cut it short
+    for kind, content in (contents | {"inverse_depth": tiff.getvalue()}).items():
+        partial, path = folder / "partial", _file(folder, kind, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(content)
+        partial.replace(path)
 
 
 def _inputs(recording: Recording) -> list[Path]:

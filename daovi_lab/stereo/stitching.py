@@ -1,19 +1,23 @@
-"""One panorama from a rig's pictures, as seen from its centre."""
+"""One panorama from a rig's pictures, as seen from its centre, and its pixels as a cloud of points."""
 
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import sphere
+from .. import media, sphere
 from .rig import Fisheye, Rig
 
 WORKING = (320, 640)  # places and shares are found at this size, and colours read at the panorama's
 BLEND = 0.03  # in cosines off the axis: neighbours blend over some 5°. A wide blend would show errors of depth twice.
 HIDDEN = 0.9  # what a camera loses, likewise, where something nearer is in its way
 PARALLAX = math.radians(1.5)  # the least by which something nearer counts as in the way
+SPAN = 100  # points more than this many times as far as the nearest have too little parallax to be placed
+STEEPEST = 0.08  # the change of depth from pixel to pixel, as a share, above which a point hangs between two surfaces
 
 
 def natural_width(rig: Rig) -> int:
@@ -64,3 +68,21 @@ def _gains(brightness: Tensor, shares: Tensor) -> Tensor:
     sums = (weights * brightness.flatten(1)) @ weights.T + 1e-6  # of camera i, where it meets camera j
     system = torch.diag(meeting.sum(1) + 1) - meeting
     return torch.linalg.solve(system, (meeting * (sums.T / sums).log()).sum(1)).exp()
+
+
+def point_cloud(panorama: Tensor, inverse_depth: Tensor) -> tuple[Tensor, NDArray[np.uint8]]:
+    """Points (N, 3) in metres, in the rig's axes, and their colours (N, 3): one for each pixel of sure depth."""
+    size = sphere.size_of(inverse_depth)
+    slope = torch.hypot(*sphere.gradients(inverse_depth)) * (size[0] / 320)
+    sure = (inverse_depth > inverse_depth.nan_to_num().max() / SPAN) & (slope < STEEPEST * inverse_depth)
+    colours = media.to_frames(sphere.resize(panorama, size))
+    return sphere.pixel_directions(size)[sure] / inverse_depth[sure, None], colours[sure.numpy()]
+
+
+def ply_file(points: Tensor, colours: NDArray[np.uint8]) -> bytes:
+    """The content of a binary PLY file."""
+    fields = [*(f"float {axis}" for axis in "xyz"), *(f"uchar {name}" for name in ("red", "green", "blue"))]
+    header = ["ply", "format binary_little_endian 1.0", "comment metres; x right, y down, z forward"]
+    header += [f"element vertex {len(points)}", *(f"property {field}" for field in fields), "end_header", ""]
+    rows = np.hstack([np.ascontiguousarray(points.numpy(), "<f4").view(np.uint8), colours])
+    return "\n".join(header).encode() + rows.tobytes()

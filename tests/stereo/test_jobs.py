@@ -74,6 +74,26 @@ def test_nothing_is_lost_or_half_written(tmp_path):
         dl.rig_depth(rig, out, overwrite=True, **quick)
 
 
+@pytest.mark.parametrize(("band", "due"), [(20, 1), (25, 3)], ids=["the same job", "other settings"])
+def test_a_stopped_job_goes_on_unless_it_has_changed(tmp_path, monkeypatch, band, due):
+    rig, read, images = write(tmp_path / "rig", frames=3), [], stereo.Recording.images
+
+    def counted(recording, name):
+        read.append(name)
+        if len(read) == 3:
+            raise KeyboardInterrupt
+        return images(recording, name)
+
+    monkeypatch.setattr(stereo.Recording, "images", counted)
+    quick = {"depth_width": 160, "width": 64, "method": "sweep", "ply": True}
+    with pytest.raises(KeyboardInterrupt, match="2 of 3 frames are kept"):
+        dl.rig_depth(rig, tmp_path / "out", band=20, **quick)
+    assert not (tmp_path / "out").exists()
+    report = dl.rig_depth(rig, tmp_path / "out", band=band, **quick)
+    assert len(read) == 3 + due and report.known == pytest.approx(band / 90, abs=0.02)
+    assert len(list(tmp_path.glob("out/*/*"))) == 9 and len(list(tmp_path.iterdir())) == 2
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
