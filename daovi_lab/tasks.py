@@ -10,7 +10,7 @@ import torch
 from . import nets
 from ._support.errors import InputError
 from .nets.checkpoints import Modify
-from .removal.blend_task import BlendTask
+from .removal.blend_training import BlendTask
 from .stereo.pair_task import PairTask
 from .stereo.rig_task import RigTask
 from .training import CompletionTask, InpaintingTask, Task, Trained, TrainSettings, settings_for, train_with

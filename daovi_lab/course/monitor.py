@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from IPython.display import HTML, display
 
-from ..media.images import read_image
+from ..media.stills import read_image
 from ..show import Gallery
 from ..training.run_folder import Record
 from .plots import curves

@@ -2,10 +2,9 @@
 
 from .evaluation import Evaluation
 from .experiment import Experiment
-from .frechet import frechet_distance
 from .intervals import Interval
 from .job import DEFAULT_METHODS, evaluate, export_test_set, named_methods
-from .metrics import METRICS, frame_scores, score_clip
+from .metrics import METRICS, frame_scores, frechet_distance, score_clip
 from .stereo_experiment import StereoExperiment, score_rig_method
 
 __all__ = [

@@ -17,8 +17,8 @@ from ..training import TrainSettings, choose
 from ..training.settings import Data
 from . import plugins
 from .cases import Protocol, find_cases, training_data_of
-from .frechet import I3d
 from .methods import stamped
+from .metrics import I3d
 
 GENERATED = "generated"
 _SWITCHES = ("gfcip", "geodesic", "odafp", "depth", "acdconv", "guidance", "sphere_padding", "transformer")

@@ -22,11 +22,9 @@ from .._support.outputs import Claim, claim_folder, staged
 from ..media import Frame, Hole
 from ..show.pictures import shrunk
 from .cases import Case, Protocol, export_cases, exported_files, find_cases
-from .evaluation import Evaluation
-from .frechet import FeatureExtractor, I3d, frechet_distance, load_dino
+from .evaluation import Evaluation, report
 from .methods import AnyMethod, Prepared, checkpoint_of, prepare, stamped
-from .metrics import METRICS, ClipScores, score_clip
-from .report import report
+from .metrics import METRICS, ClipScores, FeatureExtractor, I3d, frechet_distance, load_dino, score_clip
 
 TABLE, REPORT = "clips.csv", "report.html"
 DEFAULT_METHODS: dict[str, AnyMethod] = {name: {"method": name} for name in ("propagate", "blend")}

@@ -4,8 +4,7 @@ from .drifting import random_masks
 from .holes import Holes, coverage, holes_of, is_recipe
 from .pictures import fit, write_masks
 from .recipe import RandomShapes, Recipe
-from .regions import Keyframe, Region
-from .shapes import Box, Cap, Polygon, Prompt, Stroke
+from .shapes import Box, Cap, Keyframe, Polygon, Prompt, Region, Stroke
 from .tracking import clip_id, frames_to_track, track_warnings, tracked, without_stale_tracks
 
 __all__ = [

@@ -21,8 +21,7 @@ from ..media import Hole
 from ..sphere import Size
 from . import drifting
 from .raster import paint_polygon
-from .regions import Keyframe, Region
-from .shapes import Box, Cap, Number, Polygon, Prompt, Shape, Stroke, Track, Whole, dab_counts
+from .shapes import Box, Cap, Keyframe, Number, Polygon, Prompt, Region, Shape, Stroke, Track, Whole, dab_counts
 
 FORMAT_VERSION = 2  # adds prompts and tracks. A recipe without them is still written as 1.
 MAX_FILE_BYTES = 5_000_000

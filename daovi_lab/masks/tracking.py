@@ -16,8 +16,7 @@ from ..media import Footage, Frame
 from .following import KEYFRAMES, follow
 from .raster import polygon_area
 from .recipe import Recipe
-from .regions import Region
-from .shapes import Prompt, Track
+from .shapes import Prompt, Region, Track
 
 MAX_WIDTH = 3072  # of the frames that views are cut from
 SUDDEN = 2.5  # real objects seldom change their area by this factor from one keyframe to the next

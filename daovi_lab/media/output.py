@@ -12,9 +12,9 @@ from .._support.errors import InputError
 from .._support.outputs import claim_file, claim_folder, resolved
 from .files import VIDEO_SUFFIXES
 from .footage import Footage, Layout
-from .images import IMAGE_SUFFIXES
 from .images_out import FolderWriter, PhotoWriter
 from .pictures import Edit, Frame, Hole, Picture, Pixels
+from .stills import IMAGE_SUFFIXES
 
 PART = 120  # frames
 _STATE = "state.json"

@@ -15,8 +15,8 @@ from av.container import InputContainer
 
 from .._support.errors import InputError
 from . import mp4, sphere_tags
+from .files import open_images
 from .footage import DEFAULT_RATE, Footage, Layout, Pose, Timeline, Track, check_limit, check_size, unusual_gamut
-from .images import open_images
 from .pictures import Picture
 from .planes import Unpacker, colours_of, orientation_of
 from .projection import RAW_FOOTAGE

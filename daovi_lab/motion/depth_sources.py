@@ -15,7 +15,8 @@ from torch import Tensor
 from .. import sphere
 from .._support.errors import InputError, missing_extra
 from ..media import Footage, Hole, standardised
-from ..media.images import image_files, read_values
+from ..media.files import image_files
+from ..media.stills import read_values
 from ..sphere import Size, size_of
 from .depth import to_nearness
 

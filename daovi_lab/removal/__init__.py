@@ -3,7 +3,7 @@
 from .api import Result, inpaint, inpaint_file
 from .batch import Skipped, inpaint_folder, is_batch
 from .inputs import Data, Mask, open_clip, open_holes
-from .report import Report
+from .run import Report
 
 __all__ = [
     "Data",

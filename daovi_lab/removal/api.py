@@ -15,8 +15,7 @@ from .._support.outputs import stamps_of
 from .._support.settings import Coding, Settings
 from ..media import Footage, Frame, Hole
 from .inputs import Data, Mask, Time, as_path, files_among, open_sphere, span_of
-from .report import Report
-from .run import Job
+from .run import Job, Report
 
 MAX_BYTES_IN_MEMORY = 4_000_000_000
 EARLY = 12  # frames that may be filled before the encoder is ready for them

@@ -10,10 +10,10 @@ from .._support.errors import InputError, check_folder
 from .._support.outputs import resolved, visible_entries
 from .._support.settings import Coding, Settings
 from ..media.files import READ_SUFFIXES, VIDEO_SUFFIXES, Contents, folder_contents
-from ..media.images import IMAGE_SUFFIXES
+from ..media.stills import IMAGE_SUFFIXES
 from .api import inpaint_file
 from .inputs import Mask, Time, as_mask, as_path, files_among
-from .report import Report
+from .run import Report
 
 
 class Skipped(InputError):

@@ -22,16 +22,14 @@ from ..inpainting.staged import Pairs
 from ..media import Edit, Frame, Hole
 from ..motion import Motion, complete, measure_depth
 from ..nets import BlendNet, Inpainter, feature_size
-from .chain import Shot
 from .fill import SteadyFill
 from .frames import BufferedFrame, Frames, RowCrop, blank, buffer_frames, overlap, rows_round
 from .keyframes import JobContext, UnpastedFrame
-from .method import Method
+from .method import Method, Plan, windows
 from .network import BlendStaged
-from .propagate import Propagated, propagate
+from .propagate import Propagated, Shot, propagate
 from .still import stands_still
 from .texture import Texture, with_smooth_fill
-from .windows import Plan, windows
 
 WORKING_BYTES = 130  # roughly what a method holds for each pixel of a working frame
 TELEA_RADIUS = 3  # pixels

@@ -1,22 +1,189 @@
 """The method `propagate`: fill the holes with what other frames saw, with no trained weights.
 
-It follows chains into the past and the future, corrects the drift of the flow from what they fetch, follows them
-again, and mixes the two sides.
+Each hidden pixel follows the flow to a frame that shows it. That trajectory is called a chain. Its colour is read
+there, once, whereas GFCIP resamples a colour at every frame that it passes, which blurs it. The method follows chains
+into the past and the future, corrects the flow's drift from what they fetch, follows them again, and mixes the two.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .. import sphere
 from .._support.settings import PAPER_EPSILON
-from .._support.threads import parallel_map
-from ..motion import LEVEL, Motion, brightness, lucas_kanade
-from ..sphere import size_of
-from .chain import PastAndFuture, Shot, Sources, time_directions, trace
+from .._support.threads import parallel_map, while_wanted
+from ..motion import LEVEL, Motion, brightness, geodesic_error, lucas_kanade, warp
+from ..sphere import Size, size_of
+
+HIDDEN = 0.25  # a spot is hidden while more than this share of it lies in a hole
+NEVER = 250  # frames, more than any reach
+_CENTRE_AND_EDGES = ((0.0, 0.0), (0.5, 0.0), (0.0, 0.5))  # of a pixel, as (x, y)
+_AWAY, _ERROR, _DIRECTIONS = 0, 1, 2  # the rows of a chain's state: one, one, and all the rest
+
+
+@dataclass(frozen=True)
+class Shot:
+    """Consecutive frames with no cut between them, at the working size. Nothing under a hole is real."""
+
+    frames: Tensor  # (T, 3, H, W) in 0 to 1
+    holes: Tensor  # (T, H, W)
+    motion: Motion
+    downsampled: bool = False  # the stored frames are larger, and will give their fine detail along the same chains
+
+
+@dataclass(frozen=True)
+class Sources:
+    """For N pixels of a frame, where a frame before it (or after it) shows the same spot."""
+
+    pixels: Tensor  # (N,): indices into the flattened frame
+    frames_away: Tensor  # (N,): negative in the past; 0 where no frame within reach shows the spot
+    error: Tensor  # (N,): the forward-backward error in degrees, summed along the chain
+    directions: Tensor  # (K, N, 3): the spot; if K is 3, also the spots half a pixel east and south of it
+    colours: Tensor  # (3, N)
+
+
+PastAndFuture = tuple[Sources, Sources]
+
+
+class TimeDirection(NamedTuple):
+    """The past or the future of a shot, with what the passes that correct its flow can share."""
+
+    order: range
+    errors: dict[int, Tensor]  # by frame, (1, h, w): the forward-backward error of the step out of it
+    reachable: dict[int, Tensor]  # by frame, (H, W): the pixels whose chains may end within reach
+
+
+def time_directions(shot: Shot, reach: int) -> list[TimeDirection]:
+    """Into the past, and into the future."""
+
+    def direction(order: range) -> TimeDirection:
+        errors = {t: geodesic_error(*shot.motion.between(t, t + order.step))[None] for t in while_wanted(order[:-1])}
+        return TimeDirection(order, errors, _reachable(shot, order, reach))
+
+    times = range(len(shot.frames))
+    return parallel_map(direction, [times[::-1], times])
+
+
+def trace(
+    shot: Shot, wanted: Sequence[Tensor], reach: int, directions: Sequence[TimeDirection] = ()
+) -> list[PastAndFuture]:
+    """For each frame, the sources of its `wanted` pixels (N,) in the past and in the future.
+
+    A chain ends at the first frame that shows its spot, or fails after `reach` frames. In a `downsampled` shot
+    two more points go along with each pixel, and tell how its square was stretched on the way.
+    """
+    directions = directions or time_directions(shot, reach)
+    past, future = parallel_map(lambda direction: _follow_chains(shot, wanted, direction, reach), directions)
+    return list(zip(past, future, strict=True))
+
+
+def _follow_chains(shot: Shot, wanted: Sequence[Tensor], direction: TimeDirection, reach: int) -> list[Sources]:
+    """Visit the frames in order, and carry along every chain that is still hidden."""
+    device, order = shot.frames.device, direction.order
+    starts = _pixel_points(size_of(shot.frames), 3 if shot.downsampled else 1, device).flatten(0, 1)
+    counts = [len(pixels) for pixels in wanted]
+    ids_by_frame = torch.arange(sum(counts), device=device).split(counts)
+
+    # Each chain is one column of a table, so that one operation adds or drops chains.
+    state_rows = _DIRECTIONS + len(starts)
+    ended = torch.zeros(state_rows + 3, sum(counts), device=device)  # by id: the last state, and then the colour
+    ids, state = ids_by_frame[0][:0], ended[:state_rows, :0]  # the chains that are under way
+    for t in while_wanted(order):
+        if t != order[-1]:
+            starting = direction.reachable[t].flatten().index_select(0, wanted[t]).nonzero()[:, 0]
+            new_directions = starts.index_select(1, wanted[t].index_select(0, starting))
+            ids = torch.cat([ids, ids_by_frame[t].index_select(0, starting)])
+            state = torch.cat([state, F.pad(new_directions, (0, 0, _DIRECTIONS, 0))], 1)
+
+        lonlat = sphere.direction_to_lonlat(_as_vectors(state[_DIRECTIONS:]))  # (K, N, 2)
+        in_hole = sphere.sample_lonlat(shot.holes[t, None], lonlat[0])[0] > HIDDEN
+        goes_on = in_hole | (state[_AWAY] == 0)  # a chain cannot end in the frame that it starts from
+        arrived = (~goes_on).nonzero()[:, 0]
+        colours = sphere.sample_lonlat(shot.frames[t], lonlat[0].T.index_select(1, arrived).T, "bicubic")
+        ended.index_copy_(1, ids.index_select(0, arrived), torch.cat([state.index_select(1, arrived), colours]))
+        if t == order[-1]:
+            break
+
+        flow, _ = shot.motion.between(t, t + order.step)
+        step = sphere.sample_lonlat(torch.cat([direction.errors[t], flow]), lonlat)  # (4, K, N)
+        kept = (goes_on & (state[_AWAY].abs() < reach)).nonzero()[:, 0]
+        state[_AWAY] += order.step
+        state[_ERROR] += step[0, 0]
+        state[_DIRECTIONS:] += step[1:].flatten(0, 1)
+        ids, state = ids.index_select(0, kept), state.index_select(1, kept)
+    return [
+        Sources(pixels, rows[_AWAY].long(), rows[_ERROR], _as_vectors(rows[_DIRECTIONS:-3]), rows[-3:])
+        for pixels, rows in zip(wanted, ended.split(counts, 1), strict=True)
+    ]
+
+
+def _as_vectors(rows: Tensor) -> Tensor:
+    """(3 K, N) as (K, N, 3)."""
+    return rows.unflatten(0, (3, -1)).movedim(0, -1)
+
+
+def _reachable(shot: Shot, order: range, reach: int) -> dict[int, Tensor]:
+    """For each frame but the last, the pixels (H, W) that are worth following.
+
+    Under a tripod most chains never end. A rough count of the steps to go finds them, for one warp a frame.
+    """
+    reachable = {}
+    steps_to_go = torch.full_like(shot.frames[0, :1], 4 * reach)  # the shot's end is as good as never
+    for t in while_wanted(order[-2::-1]):
+        flow, _ = shot.motion.between(t, t + order.step)
+        hidden_next = sphere.resize(shot.holes[t + order.step, None], size_of(flow)) > 0.99
+        steps_to_go = 1 + warp(sphere.resize(steps_to_go, size_of(flow)) * hidden_next, flow)
+        reachable[t] = sphere.resize(steps_to_go[0], size_of(shot.holes)) < 2 * reach
+    return reachable
+
+
+def frames_hidden(holes: Tensor) -> Tensor:
+    """For holes (T, H, W), how many frames ago each pixel was in view, and in how many it will be: (2, T, H, W).
+
+    The frame itself does not count, and `NEVER` stands for that many or more.
+    """
+    counts = torch.full((2, *holes.shape), NEVER, dtype=torch.uint8, device=holes.device)
+    times = range(len(holes))
+    for side, order in enumerate((times, times[::-1])):
+        for last, t in pairwise(order):
+            counts[side, t] = (counts[side, last] * holes[last] + 1).clamp_max_(NEVER)
+    return counts
+
+
+def sources_in_place(shot: Shot, t: int, pixels: Tensor, hidden: Tensor, reach: int) -> PastAndFuture:
+    """The sources of `pixels` (N,) in frame `t` if nothing moved, given its part (2, H, W) of `frames_hidden`."""
+    directions = centres_and_edges(size_of(shot.frames), pixels)
+    channels = torch.arange(3, device=pixels.device)[:, None]
+
+    def side(hidden_for: Tensor, step: int) -> Sources:
+        count = hidden_for.flatten().index_select(0, pixels).long()
+        away = torch.where(count <= reach, step * count, 0)
+        places = (3 * (t + away) + channels) * shot.holes[0].numel() + pixels
+        colours = shot.frames.flatten().index_select(0, places.flatten()).view_as(places)
+        return Sources(pixels, away, torch.zeros_like(colours[0]), directions, colours)
+
+    return side(hidden[0], -1), side(hidden[1], 1)
+
+
+def centres_and_edges(size: Size, pixels: Tensor) -> Tensor:
+    """The `Sources.directions` (3, N, 3) of `pixels` (N,) that have not moved."""
+    return _pixel_points(size, 3, pixels.device).index_select(2, pixels).movedim(0, -1)
+
+
+@lru_cache(maxsize=4)
+@torch.inference_mode(False)  # or a first call in that mode would spoil later gradients
+def _pixel_points(size: Size, count: int, device: torch.device) -> Tensor:
+    """The directions (3, `count`, H W) of every pixel's centre, and then of two points on its edge."""
+    offsets = torch.tensor(_CENTRE_AND_EDGES[:count], device=device)[:, None, None]
+    return sphere.pixel_to_direction(sphere.pixel_grid(size, device) + offsets, size).movedim(-1, 0).flatten(2)
+
 
 RING = 2.05  # rows round a hole on which fetched pixels are compared with real ones
 FRAMES_PER_EPSILON = 3.0  # a forward-backward error of ε costs a source as much as this many frames of age

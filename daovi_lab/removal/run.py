@@ -1,8 +1,8 @@
-"""Run the pipeline over a clip's eyes."""
+"""Run the pipeline over a clip's eyes, and report what it did."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tqdm.auto import tqdm
@@ -14,13 +14,56 @@ from .._support.threads import ahead
 from ..media import Edit, Footage, Picture
 from ..media.files import are_consecutive
 from .frames import Frames
-from .inputs import Mask, as_mask, as_path, open_plate
+from .inputs import Logo, Mask, as_mask, as_path, open_plate
 from .keyframes import JobContext
-from .logo import Logo
-from .method import Method
+from .method import MAX_REACH, Method
 from .pipeline import Finished, Progress, fill_holes
-from .report import Report
-from .windows import MAX_REACH
+
+
+@dataclass
+class Report:
+    """Areas are shares of the sphere, summed over the frames."""
+
+    frames: int = 0
+    hole_area: float = 0.0
+    invented_area: float = 0.0
+    dropped: list[str] = field(default_factory=list)  # what the input had and the output has not
+    adapted: float | None = None  # what `adapt` gained on test holes, in dB; a loss is undone
+    resumed: int = 0  # frames that an interrupted run had done
+    quality: str = ""  # the preset that was used; none if each frame was filled alone
+    notes: list[str] = field(default_factory=list)  # how the input and the mask were understood, as sentences
+
+    @property
+    def seen(self) -> float:
+        """The share of the holes that was taken from other frames, or from a plate. The rest is invented."""
+        return 1 - self.invented_area / self.hole_area if self.hole_area else 1.0
+
+    def add(self, eyes: Sequence[Finished]) -> None:
+        """Count one more frame."""
+        self.frames += 1
+        self.hole_area += sum(each.area for each in eyes) / len(eyes)
+        self.invented_area += sum(each.area * each.invented for each in eyes) / len(eyes)
+
+    def __str__(self) -> str:
+        frames = "1 frame" if self.frames == 1 else f"{self.frames} frames"
+        if self.resumed:
+            frames += f", resumed after {self.resumed}"
+        if self.hole_area:
+            sentences = [
+                f"{frames}; {self.seen:.0%} of the hole was seen in other frames, {1 - self.seen:.0%} invented"
+            ]
+        else:
+            sentences = [f"{frames}; the mask marks nothing in them"]
+        if self.adapted is not None:
+            gain = f"gained {self.adapted:.2f} dB on test holes" if self.adapted > 0 else "did not help, and was undone"
+            sentences.append(f"Adapting {gain}")
+        if self.quality:
+            sentences.append(f"Quality: {self.quality}")
+        sentences += self.notes
+        if self.dropped:
+            sentences.append(f"Not kept: {', '.join(self.dropped)}")
+        return ". ".join(sentences)
+
 
 _TAKEN_AS_CLIP = "The folder was taken as one clip of consecutive frames"
 _TAKEN_AS_PHOTOS = "The folder was taken as separate photos, and each was filled alone"
@@ -110,7 +153,7 @@ class Job:
         ]
 
     def _adapt(self) -> None:
-        from .adapt import adapt
+        from .blend_training import adapt
 
         footage = self.footage.one_eye()
         adapted = adapt(

@@ -15,11 +15,10 @@ from .. import sphere
 from ..media import Picture
 from ..motion import destinations, warp
 from ..sphere import size_of
-from .chain import Sources, centres_and_edges
 from .frames import MARGIN, BufferedFrame
 from .keyframes import FADE, SMOOTH_FILL_WEAR, JobContext, Keyframe, TextureSource, UnpastedFrame, make_keyframe
 from .paste import Layer, Noise, paste, paste_relit
-from .propagate import Propagated
+from .propagate import Propagated, Sources, centres_and_edges
 from .still import (
     DARK,
     Grain,

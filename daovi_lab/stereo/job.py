@@ -25,9 +25,9 @@ from ..media.footage import MAX_WIDTH
 from ..media.stills import read_values
 from ..nets import RigMethod
 from ..nets.checkpoints import checkpoint_file
-from .checking import Check, check
 from .depth import WIDTH, DepthFinder
 from .plain import PlainSweep
+from .poses import Check, check
 from .recording import Recording, RigOptions, open_rig
 from .rig import Rig
 from .stitching import natural_width, ply_file, point_cloud, stitch

@@ -16,8 +16,9 @@ from .. import media, sphere
 from .._support.errors import InputError
 from .._support.settings import Checked
 from .._support.threads import parallel_map
+from ..media.files import image_files
 from ..media.footage import check_limit
-from ..media.images import image_files, opened, read_image
+from ..media.stills import opened, read_image
 from .calibrations import Calibrated, Calibration, find_calibration, read_calibration
 from .rig import USUAL_FOV, USUAL_NEAREST, Capture, Fisheye, Rig
 

@@ -16,10 +16,9 @@ from .._support.values import flattened
 from ..training import TrainSettings
 from ..training.clips import SWEEP
 from . import reports
-from . import workers as pools
 from .plan import Plan, plan, with_trained_runs
 from .results import Results
-from .run import DONE, LOCKS, PENDING, Outcome
+from .run import DONE, LOCKS, PENDING, Outcome, Workers, dask_workers, default_workers, local_workers
 
 MAX_WORKERS = 256
 
@@ -52,14 +51,14 @@ def sweep(
 
     with locked(Path(output)):
         planned = _checked(file, output, changes, trained)
-        pool = pools.on_dask(scheduler, say) if scheduler else pools.local(workers or pools.default_count(planned.runs))
+        pool = dask_workers(scheduler, say) if scheduler else local_workers(workers or default_workers(planned.runs))
         return _carry_out(planned, resolved(output), pool, say, progress=progress)
 
 
 def _carry_out(
     planned: Plan,
     folder: Path,
-    pool: AbstractContextManager[pools.Workers],
+    pool: AbstractContextManager[Workers],
     say: Callable[[str], None],
     *,
     progress: bool,

@@ -18,8 +18,7 @@ from ..experiments import Experiment, runs
 from ..experiments.experiment import BaseExperiment
 from ..experiments.methods import stamped
 from ..training.presets import choose_settings
-from .file import Arm, Parameters, SweepFile, find_file, parameters_in, read_file
-from .notebook import Notebook
+from .file import Arm, Notebook, Parameters, SweepFile, find_file, parameters_in, read_file
 from .run import Run
 
 

@@ -11,9 +11,8 @@ from PIL import Image
 
 from .._support.outputs import staged, write_texts
 from .._support.parameters import WHOLE, on_test
-from ..experiments.evaluation import to_csv
+from ..experiments.evaluation import html_page, to_csv
 from ..experiments.intervals import CONFIDENCE, NOT_DISTINGUISHABLE
-from ..experiments.report import html_page
 from ..media import Frame
 from ..show import Table
 from ..show.pictures import address, png

@@ -1,4 +1,4 @@
-"""One run of a notebook, in a process and a folder of its own."""
+"""Do a notebook's runs, each in a process and a folder of its own, on this machine or on a Dask scheduler's."""
 
 import json
 import os
@@ -7,7 +7,8 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -17,13 +18,15 @@ from threading import Event
 from typing import Any
 from uuid import uuid4
 
+import psutil
 import torch
 from filelock import FileLock, Timeout
 
 from .._support import revision
-from .._support.errors import InputError
+from .._support.errors import InputError, missing_extra
 from .._support.outputs import write_texts
 from .._support.parameters import Figures, recorded_in
+from .._support.threads import available_cores
 from ..training.clips import SWEEP
 
 FORMAT_VERSION = 2  # in version 1, the method that is now `blend` was called `daovi`
@@ -181,3 +184,89 @@ def _own_gpu(root: Path) -> Iterator[dict[str, str]]:
         yield {"CUDA_VISIBLE_DEVICES": visible[slot % len(visible)]}
     finally:
         lock.release()
+
+
+BYTES_A_WORKER = 2e9
+CONNECT_SECONDS = 10
+
+Workers = Callable[[Sequence[Run]], Iterator[tuple[Run, Outcome]]]  # yields each run as it ends
+
+
+def default_workers(runs: Sequence[Run]) -> int:
+    """A worker for each GPU, or else as many as the cores and the memory hold."""
+    if (found := gpus()) and any(run.parameters.get("device") != "cpu" for run in runs):
+        return len(found)
+    threads = max((value for run in runs if isinstance(value := run.parameters.get("threads"), int)), default=1)
+    by_cores = available_cores() // max(threads, 1)
+    by_memory = int(psutil.virtual_memory().available / BYTES_A_WORKER)
+    return max(min(by_cores, by_memory), 1)
+
+
+@contextmanager
+def local_workers(count: int) -> Iterator[Workers]:
+    stop, cores = Event(), max(available_cores() // count, 1)
+
+    def work(runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
+        futures = {pool.submit(_attempt, run, cores, stop): run for run in runs}
+        return ((futures[future], future.result()) for future in as_completed(futures))
+
+    pool = ThreadPoolExecutor(count)
+    try:
+        yield work
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        stop.set()
+        pool.shutdown()
+
+
+@contextmanager
+def dask_workers(address: str, say: Callable[[str], object]) -> Iterator[Workers]:
+    """The scheduler gives a dead worker's run to another, and waits for one if there is none."""
+    try:
+        import distributed
+    except ImportError:
+        raise missing_extra("--scheduler", "dask") from None
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, RuntimeError):
+        raise InputError(f"no Dask scheduler answers at {address}") from None
+
+    def work(runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
+        if runs and not client.nthreads():
+            say(f"Waiting for a worker to join {address}.")
+        futures = {client.submit(_until_cancelled, run, pure=False, priority=-n): run for n, run in enumerate(runs)}
+        for future in distributed.as_completed(futures, loop=client.loop):
+            try:
+                yield futures[future], future.result()
+            except Exception as error:  # such as a run that has killed several workers, or a lost scheduler
+                yield futures[future], Outcome(FAILED, error=f"{type(error).__name__}: {error}"[:500])
+
+    with client:
+        yield work
+
+
+class _Cancelled(Event):
+    """Is set once the scheduler no longer wants the task that made it, as after Ctrl-C. Dask would let it run on."""
+
+    def __init__(self) -> None:
+        from distributed import get_worker
+
+        super().__init__()
+        self._task = get_worker().state.tasks[get_worker().get_current_task()]
+
+    def wait(self, timeout: float | None = None) -> bool:
+        if self._task.state == "cancelled":
+            self.set()
+        return super().wait(timeout)
+
+
+def _until_cancelled(run: Run) -> Outcome:
+    return _attempt(run, None, _Cancelled())
+
+
+def _attempt(run: Run, cores: int | None, stop: Event) -> Outcome:
+    """A run that cannot even be set up fails alone too."""
+    try:
+        return execute(run, cores, stop)
+    except (InputError, OSError) as error:
+        return Outcome(FAILED, error=str(error))

@@ -15,8 +15,7 @@ from torch import Tensor
 from .. import media, scenes
 from .._support.errors import InputError
 from .._support.revision import digest
-from ..media.files import VIDEO_SUFFIXES
-from ..media.images import image_files
+from ..media.files import VIDEO_SUFFIXES, image_files
 from ..motion import DepthSource, find_depth
 from ..sphere import Size
 from .settings import Data

@@ -29,7 +29,7 @@ from ..show.viewer import SHARED_SCRIPTS, Clip, footage_of, joined
 from ..show.viewer import WEB as SHARED
 from . import previews
 from .base import WEB, Scripted, WithStill
-from .thumbnails import Thumbnails
+from .previews import Thumbnails
 
 PREVIEW_WIDTH = 4096
 _SCRIPTS = ("raster", "editor", "tools", "kernel", "results", "saving", "studio")

@@ -14,7 +14,7 @@ import daovi_lab as dl
 from daovi_lab import InputError
 from daovi_lab.experiments import Evaluation, export_test_set, methods, score_clip
 from daovi_lab.experiments.cases import Protocol, find_cases
-from daovi_lab.experiments.report import short_labels
+from daovi_lab.experiments.evaluation import short_labels
 
 SMALL = {"frames": 4, "width": 96}
 TELEA = {"telea": {"method": "telea"}}

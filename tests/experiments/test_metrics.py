@@ -13,7 +13,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from daovi_lab import InputError, media, sphere
 from daovi_lab.experiments import Interval, frame_scores, frechet_distance, score_clip
-from daovi_lab.experiments.frechet import DINO, I3d, _pad_same, load_dino
+from daovi_lab.experiments.metrics import DINO, I3d, _pad_same, load_dino
 
 
 def spoilt(frame, seed, amount):

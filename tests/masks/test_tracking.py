@@ -14,7 +14,7 @@ from PIL import Image
 
 import daovi_lab as dl
 from daovi_lab import masks, media, sphere
-from daovi_lab.masks import Recipe, following, raster, segmenter
+from daovi_lab.masks import Recipe, following, raster
 
 SIZE = (256, 512)
 RELEASED = Path(__file__).parent / "released"  # written by commit 8af5992, with the holes that it made of them
@@ -156,10 +156,10 @@ def test_a_download_that_fails_is_one_clear_error(fault, tmp_path, monkeypatch):
 
 
 def test_a_model_that_was_downloaded_does_not_wait_for_the_network(monkeypatch):
-    segmenter.Segmenter()
+    following.Segmenter()
     with broken_hub("hangs") as hub:
         use_hub(hub, monkeypatch)
-        segmenter.Segmenter()
+        following.Segmenter()
         assert not hub.asked.is_set()
 
 

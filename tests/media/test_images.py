@@ -14,7 +14,8 @@ from PIL import ExifTags, Image, ImageCms, ImageOps
 
 import daovi_lab as dl
 from daovi_lab import media
-from daovi_lab.media.images import image_files, open_images, read_image
+from daovi_lab.media.files import image_files, open_images
+from daovi_lab.media.stills import read_image
 
 QUICK = {"nadir": 20, "method": "telea"}
 FRAME = pan(1)[0]

@@ -13,7 +13,8 @@ import daovi_lab as dl
 from daovi_lab import media, motion, sphere
 from daovi_lab._support.settings import Settings
 from daovi_lab.removal import frames as buffering
-from daovi_lab.removal import pipeline, windows
+from daovi_lab.removal import method as methods
+from daovi_lab.removal import pipeline
 from daovi_lab.removal.method import Method
 
 METHODS = ["blend", "propagate", "gfcip", "telea"]
@@ -133,8 +134,8 @@ def test_the_report_tells_seen_from_invented():
 
 @given(st.integers(1, 60), st.integers(1, 5), st.integers(1, 9))
 def test_windows_finish_every_item_once_and_with_its_context(count, reach, core):
-    plan, finished = windows.Plan(2 * reach + core, reach), []
-    for window, due in windows.windows(range(count), plan):
+    plan, finished = methods.Plan(2 * reach + core, reach), []
+    for window, due in methods.windows(range(count), plan):
         assert len(window) <= plan.length
         assert window[0] <= max(window[due[0]] - reach, 0)
         assert window[-1] >= min(window[due[-1]] + reach, count - 1)
@@ -145,7 +146,7 @@ def test_windows_finish_every_item_once_and_with_its_context(count, reach, core)
 @pytest.mark.parametrize("method", ["blend", "propagate", "gfcip"])
 @pytest.mark.parametrize("count", [1, 2, 7, 8, 9, 21])
 def test_every_length_comes_out_whole(monkeypatch, method, count):
-    monkeypatch.setattr(windows, "MAX_REACH", 2)
+    monkeypatch.setattr(methods, "MAX_REACH", 2)
     frames = pan(count, 64)
     result = dl.inpaint(frames, nadir=20, method=method)
     np.testing.assert_array_equal(result.after[~result.holes], frames[~result.holes])
@@ -156,7 +157,7 @@ def test_nothing_jumps_where_windows_meet(monkeypatch, walk):
     frames, holes = walk.frames, walk.holes | sphere.cap((128, 256), 20, 0, 0)
     results = []
     for length in (16, 9):
-        monkeypatch.setattr(windows.Plan, "for_frames", lambda *_, length=length: windows.Plan(length, 3))
+        monkeypatch.setattr(methods.Plan, "for_frames", lambda *_, length=length: methods.Plan(length, 3))
         results.append(dl.inpaint(frames, holes, grow=0).after)
     errors = [torch.tensor(after.astype("f4") - media.to_frames(walk.clean)) for after in results]
     whole, windowed = (error.diff(dim=0).abs().mean((1, 2, 3)) for error in errors)
@@ -165,7 +166,7 @@ def test_nothing_jumps_where_windows_meet(monkeypatch, walk):
 
 
 def test_only_a_window_of_frames_is_alive_at_once(monkeypatch):
-    monkeypatch.setattr(windows, "MAX_REACH", 2)
+    monkeypatch.setattr(methods, "MAX_REACH", 2)
     copies, blank, alive = [], buffering.blank, []
 
     def watched(frame, hole):

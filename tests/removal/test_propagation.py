@@ -4,10 +4,9 @@ from helpers import flow_error, panorama, rotation_flow
 
 from daovi_lab import media, motion, sphere
 from daovi_lab.inpainting import gfcip
-from daovi_lab.removal.chain import Shot, trace
 from daovi_lab.removal.fill import SteadyFill, interpolate_along_edges
 from daovi_lab.removal.frames import RowCrop
-from daovi_lab.removal.propagate import Propagated, correct_drift, propagate
+from daovi_lab.removal.propagate import Propagated, Shot, correct_drift, propagate, trace
 
 SIZE = (96, 192)
 COLUMN = 360 / 192

@@ -9,8 +9,8 @@ from PIL import Image
 
 import daovi_lab as dl
 from daovi_lab import media, sphere
-from daovi_lab.removal import windows
-from daovi_lab.removal.quilt import quilt
+from daovi_lab.removal import method as methods
+from daovi_lab.removal.invent import quilt
 
 PLAIN = {"method": "propagate"}
 
@@ -33,7 +33,7 @@ def detail(view):
 
 @pytest.fixture
 def short_reach(monkeypatch):
-    monkeypatch.setattr(windows, "MAX_REACH", 3)
+    monkeypatch.setattr(methods, "MAX_REACH", 3)
 
 
 def test_quilting_continues_a_regular_pattern():

@@ -12,7 +12,7 @@ from daovi_lab._support.revision import NOTEBOOKS, SWEEPS
 from daovi_lab.experiments import Experiment, StereoExperiment
 from daovi_lab.experiments.cases import find_cases
 from daovi_lab.experiments.methods import stamped
-from daovi_lab.sweeps.notebook import Notebook
+from daovi_lab.sweeps.file import Notebook
 from daovi_lab.sweeps.plan import plan
 
 

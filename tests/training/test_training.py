@@ -18,7 +18,7 @@ import daovi_lab as dl
 from daovi_lab import masks, nets, training
 from daovi_lab._support import revision
 from daovi_lab.nets import checkpoints
-from daovi_lab.removal.blend_task import BlendSampler, BlendTask
+from daovi_lab.removal.blend_training import BlendSampler, BlendTask
 from daovi_lab.tasks import make_task
 from daovi_lab.training import losses
 from daovi_lab.training.muon import orthogonalise
@@ -218,7 +218,7 @@ def test_an_edit_to_the_code_renews_the_examples(tmp_path, monkeypatch):
     shutil.copytree(revision.PACKAGE, tmp_path / "copy", ignore=shutil.ignore_patterns("weights", "__pycache__"))
     monkeypatch.setattr(revision, "PACKAGE", tmp_path / "copy")
     cache, names = training.examples.Cache(tmp_path, shared=True), set()
-    for edited in ("cli.py", "inpainting/gfcip.py", "removal/blend_task.py", "nets/blend/network.py"):
+    for edited in ("cli.py", "inpainting/gfcip.py", "removal/blend_training.py", "nets/blend/network.py"):
         with (tmp_path / "copy" / edited).open("a") as file:
             file.write("# edited")
         revision.revision.cache_clear()
@@ -296,9 +296,9 @@ def test_adapting_never_learns_from_under_the_mask(monkeypatch):
 
 
 def test_adapting_that_does_not_help_is_undone(monkeypatch):
-    from daovi_lab.removal import adapt
+    from daovi_lab.removal import blend_training
 
-    monkeypatch.setattr(adapt, "validate", lambda *_: ({"hole_psnr": 99.0}, None))
+    monkeypatch.setattr(blend_training, "validate", lambda *_: ({"hole_psnr": 99.0}, None))
     frames = pan(8, 64)
     result = dl.inpaint(frames, nadir=40, adapt=0.5)
     assert "undone" in str(result.report) and np.array_equal(result.after, dl.inpaint(frames, nadir=40).after)

@@ -18,10 +18,11 @@ from daovi_lab import InputError, media, show, sphere
 from daovi_lab._support import threads
 from daovi_lab._support.settings import Settings
 from daovi_lab.masks import Cap, Recipe
-from daovi_lab.removal import pipeline, windows
+from daovi_lab.removal import method as methods
+from daovi_lab.removal import pipeline
 from daovi_lab.removal.method import Method
 from daovi_lab.widgets import Explore, previews
-from daovi_lab.widgets.thumbnails import Thumbnails
+from daovi_lab.widgets.previews import Thumbnails
 
 DISC = Recipe.of(Cap(centre=(180, 0), radius=12))
 
@@ -105,7 +106,7 @@ def test_a_full_preview_is_the_jobs_own_frame_and_never_sees_under_the_mask(fram
 
 
 def test_only_the_frames_asked_for_come_out_across_windows(monkeypatch):
-    monkeypatch.setattr(windows, "MAX_REACH", 2)
+    monkeypatch.setattr(methods, "MAX_REACH", 2)
     clip, hole = pan(20), next(DISC.holes((64, 128), [0]))
     method = Method.load(Settings(method="gfcip"), media.from_array(clip))
     finished = list(pipeline.fill_holes(((frame, hole) for frame in clip), method, only=range(9, 12)))

@@ -1,4 +1,4 @@
-// A recipe's pixels, so that painting needs no kernel. It follows `masks/raster.py`, `masks/regions.py`
+// A recipe's pixels, so that painting needs no kernel. It follows `masks/raster.py`, `masks/shapes.py`
 // and `sphere.grow`, which make the holes that count; a test holds the two together.
 
 const DABS_PER_RADIUS = 8;
