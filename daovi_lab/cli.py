@@ -362,6 +362,20 @@ def book(
     print(f"Open {output / 'index.html'}.")
 
 
+@app.command()
+def mark(
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="The students' notebooks, at any depth.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The marks, as CSV.")] = Path("marks.csv"),
+    timeout: Annotated[float | None, _setting("MINUTES", "The time limit for each notebook. Default: 5.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Check the exercises in students' notebooks. This runs their code, with your rights."""
+    from .course.marking import mark_folder
+
+    mark_folder(folder, output, timeout=timeout, overwrite=overwrite)
+    print(f"Wrote {output}.")
+
+
 def main() -> None:
     """Run the command. Bad input ends in one line on standard error, and status 1."""
     for number in ENDING_SIGNALS:
