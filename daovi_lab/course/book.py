@@ -20,7 +20,7 @@ from pygments.formatters.html import HtmlFormatter
 from .._support.errors import InputError
 from .._support.notebooks import execute
 from .._support.outputs import claim_folder, resolved, visible_entries, write_texts
-from ..widgets.base import PLOTLY
+from ..widgets.base import PLOTLY, STILL
 from .copies import LESSON_NAME, Say, read_course, read_lesson
 from .diagrams import embed_diagrams
 from .verdicts import REFUTED
@@ -114,8 +114,10 @@ def _without_widgets(notebook: NotebookNode) -> NotebookNode:
     notebook.metadata.pop("widgets", None)
     for output in (output for cell in notebook.cells for output in cell.get("outputs", [])):
         data = output.get("data", {})
+        if output.get("metadata", {}).get(STILL):  # without the rules that hide it, and the note after it
+            data["text/html"] = data["text/html"].partition("</style>")[2].rpartition("<p>")[0] + "</div>"
         if data.pop(WIDGET, None):
-            data["text/html"] = data.get("text/html", "") + '<p class="note">In JupyterLab this has controls.</p>'
+            data["text/html"] = '<p class="note">In JupyterLab this has controls.</p>'
         if figure := data.pop(PLOTLY, None):
             plot = plotly.io.to_html(figure, full_html=False, include_plotlyjs="plotly.min.js", validate=False)
             data["text/html"] = plot + data.get("text/html", "")

@@ -10,13 +10,18 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 from .._support.errors import InputError
-from .._support.outputs import claim_file
+from .._support.outputs import claim_file, write_texts
 from ..experiments.evaluation import to_csv
 from .copies import EXERCISE, Say, lessons, read_lesson, sources
+from .exercises import check
 
 WARNING = (
     "This runs the students' code, which can read and change all that you can. Use a container or a spare account."
@@ -102,7 +107,7 @@ def _run(steps: list[tuple[str, list[str]]], home: Path, minutes: float) -> tupl
         for file in [*lessons(home), *home.glob("*.py")]:  # what a notebook may import from
             with suppress(OSError):  # one unreadable file must not stop the class's marking
                 shutil.copyfile(file, work / file.name)
-        command = [sys.executable, "-P", "-m", f"{__package__}.submission", str(plan), str(results)]
+        command = [sys.executable, "-P", "-m", __name__, str(plan), str(results)]
         quiet = subprocess.DEVNULL
         process = subprocess.Popen(command, cwd=work, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
         try:
@@ -131,3 +136,37 @@ def _summary(rows: list[Mark]) -> str:
     score = f"{sum(row.points for row in rows)} of {len(rows)} right" if rows[0].exercise else "not marked"
     trouble = next((f" {row.note}" for row in rows if row.result == NOT_RUN), "")
     return f"{rows[0].submission}: {score}.{trouble}"
+
+
+def _verdict(name: str, answer: Any, error: BaseException | None) -> tuple[str, str]:
+    """From the course's own check, whatever the notebook calls or prints. `error` is what its cell raised."""
+    if not callable(answer):
+        return "error", f"{type(error).__name__}: {error}" if error else f"{name} is not a function."
+    named = partial(answer)
+    vars(named)["__name__"] = name  # a decorator may have changed it
+    try:
+        verdict = check(named)
+    except (Exception, SystemExit) as fault:
+        return "error", f"{type(fault).__name__}: {fault}"
+    return {"✓": RIGHT, "✗": "wrong", "○": "unanswered"}[verdict.heading[0]], verdict.text
+
+
+def _main(plan: Path, results: Path) -> None:
+    """The process that `_run` starts. The `plan` lists each cell's code, and the exercises to check after it.
+
+    An error stops only its own cell. Each verdict is saved at once, since the time may run out.
+    """
+    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}), ipython_dir=str(plan.parent))
+    sys.path.append(str(Path.cwd()))
+    verdicts = {}
+    for source, names in json.loads(plan.read_text(encoding="utf-8")):
+        if "quick" in shell.user_ns:  # the checks bring their own data, so the lesson's clips may be tiny
+            shell.user_ns["quick"] = True
+        ran = shell.run_cell(source)
+        for name in names:
+            verdicts[name] = _verdict(name, shell.user_ns.get(name), ran.error_before_exec or ran.error_in_exec)
+            write_texts(results.parent, {results.name: json.dumps(verdicts)})
+
+
+if __name__ == "__main__":
+    _main(*map(Path, sys.argv[1:]))

@@ -1,8 +1,7 @@
 """Pictures, tables and the 360° viewer. None of them needs a running kernel once it is shown."""
 
-from .compare import comparison, comparison_video
-from .panels import Gallery, Table
-from .pictures import BLUE, GREEN, RED, YELLOW, Heat, aim_at, as_globe, flow_colours, tinted
+from .panels import Gallery, Table, comparison, comparison_video
+from .pictures import BLUE, GREEN, RED, YELLOW, Heat, aim_at, as_globe, flow_colours, flow_key, tinted
 from .viewer import Viewer
 
 __all__ = [
@@ -19,5 +18,6 @@ __all__ = [
     "comparison",
     "comparison_video",
     "flow_colours",
+    "flow_key",
     "tinted",
 ]

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from ..media import Frame
 from .pictures import BLUE, GREEN, RED
 
-COLOURS = (BLUE, RED, GREEN, (0.6, 0.4, 0.8), (0.85, 0.65, 0.0), (0.4, 0.4, 0.4))
+COLOURS = (BLUE, RED, GREEN, (0.6, 0.4, 0.8), (0.85, 0.65, 0.0), (0.5, 0.5, 0.5))
+INK = "#7a7a7a"  # can be read on a white page and on a black one
 
 
 def curves(x: Iterable[Any], lines: Mapping[str, Iterable[Any]], xlabel: str, ylabel: str, **axes: Any) -> Frame:
@@ -57,18 +59,18 @@ def spreads(panels: Sequence[Mapping[str, Mapping[str, Spread]]], xlabel: str) -
         for plot in plots[len(row) :]:
             plot.set_visible(False)
         for (title, bars), plot in zip(row.items(), plots, strict=False):
-            plot.axvline(0, color="black", linewidth=0.8)
+            plot.axvline(0, color=INK, linewidth=0.8)
             for place, bar in enumerate(bars.values()):
                 colour = COLOURS[-1] if bar.faint else RED if abs(bar.mean) > bar.margin else BLUE
                 margin = bar.margin if math.isfinite(bar.margin) else None
                 plot.errorbar(bar.mean, place, xerr=margin, fmt="o", color=colour, capsize=3, markersize=5)
-                plot.plot(bar.points, [place + 0.28] * len(bar.points), "|", color="black", markersize=5)
+                plot.plot(bar.points, [place + 0.28] * len(bar.points), "|", color=INK, markersize=5)
             plot.set_yticks(range(len(names)), labels)
             plot.set(xlabel=_plain(xlabel), ylim=(len(names) - 0.4, -0.5))
             plot.set_title(_plain(title), fontsize=10)
             plot.grid(alpha=0.25, axis="x")
             plot.spines[["top", "right"]].set_visible(False)
-    return _drawn(figure)
+    return _drawn(figure, "white")[..., :3]
 
 
 def _plain(text: str) -> str:
@@ -76,7 +78,15 @@ def _plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def _drawn(figure: Figure) -> Frame:
+def _drawn(figure: Figure, paper: str = "none") -> Frame:
+    """RGBA bytes (H, W, 4), by default with no background."""
+    figure.set_facecolor(paper)
+    for text in figure.findobj(Text):
+        text.set_color(INK)
+    for plot in figure.axes:
+        plot.set_facecolor("none")
+        plot.spines[:].set_color(INK)
+        plot.tick_params(colors=INK)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    return np.array(canvas.buffer_rgba())[..., :3]
+    return np.array(canvas.buffer_rgba())

@@ -1,13 +1,21 @@
-"""Pictures and tables as plain HTML, which follows the notebook's theme and is quick enough for a slider."""
+"""Pictures side by side: galleries and tables as plain HTML, and sheets that set a result against its input."""
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from html import escape
+from pathlib import Path
 from typing import Any
 
+import cv2
+import numpy as np
 import torch
 
-from .pictures import Heat, Picture, address, as_frame, jpeg, png
+from .. import masks, media, sphere
+from .._support.threads import parallel_map
+from ..media import Frame, Hole
+from ..removal import Result
+from .pictures import YELLOW, Heat, Picture, address, aim_at, as_frame, jpeg, lossless_address, opacity, shrunk
 
 _FEW_PIXELS = 200  # a narrower picture shows its pixels as squares
 _BAR = "rgba(38, 140, 242, 0.35)"
@@ -82,7 +90,7 @@ def _figure(title: str, item: Picture | Table) -> str:
     else:
         frame = as_frame(item)
         grow, coarse = frame.shape[1] / frame.shape[0], frame.shape[1] < _FEW_PIXELS
-        source = address(png(frame[..., ::-1]) if coarse else jpeg(frame, 93))
+        source = lossless_address(item) if coarse or opacity(item) is not None else address(jpeg(frame, 93))
         rendering = "pixelated" if coarse else "auto"
         style = f"width: 100%; display: block; margin: 0; border-radius: 3px; image-rendering: {rendering}"
         content = f'<img src="{source}" alt="{escape(title)}" style="{style}">'
@@ -94,9 +102,61 @@ def _figure(title: str, item: Picture | Table) -> str:
 
 
 def _scale(heat: Heat) -> str:
-    ramp = address(png(Heat(torch.linspace(0, 1, 64)[None]).picture()[..., ::-1]))
+    ramp = lossless_address(Heat(torch.linspace(0, 1, 64)[None]))
     return (
         '<div style="display: flex; gap: 6px; align-items: center; font-size: 11px; line-height: 1.5">'
         f'{heat.low:g}<img src="{ramp}" alt="" style="flex: 1; min-width: 0; height: 6px; margin: 0">'
         f"{heat.high:g}{escape(heat.unit)}</div>"
     )
+
+
+FOV = 80  # degrees
+_OUTLINE = [round(255 * level) for level in YELLOW]
+
+
+def comparison(result: Result, frame: int | None = None, width: int = 640) -> Frame:
+    """One frame, by default the middle one, as an RGB picture (width, 1.5 width, 3)."""
+    index = len(result.after) // 2 if frame is None else frame
+    return _before_and_after(result, index, width, aim_at(result.holes[[index]]))
+
+
+def comparison_video(result: Result, path: Path, width: int = 640, frames: int | None = None) -> None:
+    """Write `comparison` of every frame, or of the first `frames`, as a flat video. `path` is replaced."""
+    aim, shown = aim_at(result.holes[:frames]), range(len(result.after))[:frames]
+    sheets = np.stack(parallel_map(lambda index: _before_and_after(result, index, width, aim), shown))
+    like = replace(media.from_array(sheets), rate=result.source.rate)
+    everywhere = np.ones(like.size, bool)
+    media.write_footage(((each, everywhere) for each in sheets), path, like, spherical=False)
+
+
+def _before_and_after(result: Result, index: int, width: int, aim: tuple[float, float]) -> Frame:
+    return sheet({"before": result.before[index], "after": result.after[index]}, result.holes[index], width, aim)
+
+
+def sheet(frames: Mapping[str, Frame], hole: Hole | None, width: int, aim: tuple[float, float]) -> Frame:
+    """A labelled row for each frame: the panorama, and the view towards `aim`. The first has its hole outlined."""
+    side = width // 4 * 2
+    rows: list[Frame] = []
+    for label, stored in frames.items():
+        frame = shrunk(stored, 4 * side)
+        flat = cv2.resize(
+            frame, (2 * side, side), interpolation=cv2.INTER_AREA if len(frame) > side else cv2.INTER_CUBIC
+        )
+        view = sphere.stored_view(frame, (side, side), FOV, *aim, mode="bicubic")
+        if hole is not None and not rows:
+            hole = masks.fit(hole, (side, 2 * side))
+            in_view = sphere.to_perspective(torch.tensor(hole)[None], (side, side), FOV, *aim)[0].numpy() > 0.5
+            flat[_outline(hole)] = view[_outline(in_view)] = _OUTLINE
+        (length, _), _ = cv2.getTextSize(label, cv2.FONT_HERSHEY_SIMPLEX, 0.6, 1)
+        cv2.rectangle(flat, (6, 6), (20 + length, 30), (25, 25, 25), cv2.FILLED)
+        cv2.putText(flat, label, (13, 24), cv2.FONT_HERSHEY_SIMPLEX, 0.6, (255, 255, 255), 1, cv2.LINE_AA)
+        view[:, :2] = 255
+        row = np.hstack([flat, view])
+        if rows:
+            row[:2] = 255
+        rows.append(row)
+    return np.vstack(rows)
+
+
+def _outline(hole: Hole) -> Hole:
+    return (cv2.dilate(hole.astype(np.uint8), np.ones((3, 3), np.uint8)) > 0) & ~hole

@@ -41,9 +41,26 @@ def as_frame(picture: Picture) -> Frame:
     """RGB bytes (H, W, 3) of a tensor (3, H, W), of grey levels or a mask (H, W), or of a stored frame."""
     if isinstance(picture, Heat):
         return picture.picture()
+    if isinstance(picture, Tensor) and picture.ndim == 3:
+        picture = picture[:3]
     if picture.ndim == 2 or isinstance(picture, Tensor):
         return media.to_frames(torch.as_tensor(picture).float().expand(3, -1, -1))
     return np.ascontiguousarray(media.to_eight_bits(picture[..., :3]))
+
+
+def opacity(picture: Picture) -> Frame | None:
+    """The fourth channel as bytes (H, W), if a picture has one."""
+    if isinstance(picture, Heat) or picture.ndim != 3:
+        return None
+    if isinstance(picture, Tensor):
+        return as_frame(picture[3])[..., 0] if len(picture) == 4 else None
+    return media.to_eight_bits(picture[..., 3]) if picture.shape[-1] == 4 else None
+
+
+def lossless_address(picture: Picture) -> str:
+    """A picture as a PNG file in a `data:` address. It keeps its transparency."""
+    colours, alpha = as_frame(picture)[..., ::-1], opacity(picture)
+    return address(png(colours if alpha is None else np.dstack([colours, alpha])))
 
 
 def shrunk(frame: Frame, width: int) -> Frame:
@@ -61,17 +78,36 @@ def tinted(image: Tensor, where: Tensor, colour: Colour = YELLOW, strength: floa
 def flow_colours(flow: Tensor, degrees: float) -> Tensor:
     """A flow (3, H, W) as a picture: the hue is its direction, and white to full colour is 0 to `degrees`."""
     east, south = ((flow * tangent).sum(0) for tangent in sphere.tangents(sphere.size_of(flow), flow.device))
-    hue, length = torch.atan2(south, east).rad2deg() % 360, torch.hypot(east, south).rad2deg()
-    hsv = torch.stack([hue, (length / degrees).clamp_max(1), torch.ones_like(hue)], -1)
+    return _step_colours(east.rad2deg() / degrees, south.rad2deg() / degrees)
+
+
+def flow_key(side: int = 240) -> Tensor:
+    """The key to `flow_colours`, as an RGBA picture (4, side, side): each place has the colour of the step to it."""
+    east, south, height = _disc(side)
+    return _cut_out(_step_colours(east, south), height)
+
+
+def _step_colours(east: Tensor, south: Tensor) -> Tensor:
+    hue = torch.atan2(south, east).rad2deg() % 360
+    hsv = torch.stack([hue, torch.hypot(east, south).clamp_max(1), torch.ones_like(hue)], -1)
     return torch.from_numpy(cv2.cvtColor(hsv.cpu().numpy(), cv2.COLOR_HSV2RGB)).movedim(-1, 0)
 
 
 def as_globe(image: Tensor, longitude: float = 0.0, latitude: float = 0.0, side: int = 320) -> Tensor:
-    """A panorama (3, H, W) on a ball, seen from far above one place: (3, side, side)."""
-    x, y = ((sphere.pixel_grid((side, side)) + 0.5) * (2.04 / side) - 1.02).unbind(-1)
-    depth = (1 - x * x - y * y).clamp_min(0).sqrt()
+    """A panorama (3, H, W) on a ball, seen from far above one place, as an RGBA picture (4, side, side)."""
+    x, y, depth = _disc(side)
     ball = sphere.look(image, sphere.vectors(x, y, depth), sphere.rotation_matrix(longitude, latitude))
-    return torch.lerp(torch.full_like(ball, 0.13), ball * (0.7 + 0.3 * depth), (8 * depth).clamp_max(1))
+    return _cut_out(ball * (0.7 + 0.3 * depth), depth)
+
+
+def _disc(side: int) -> tuple[Tensor, Tensor, Tensor]:
+    """x, y and z (side, side) of a unit ball that fills a picture. z is 0 outside it."""
+    x, y = ((sphere.pixel_grid((side, side)) + 0.5) * (2.04 / side) - 1.02).unbind(-1)
+    return x, y, (1 - x * x - y * y).clamp_min(0).sqrt()
+
+
+def _cut_out(picture: Tensor, z: Tensor) -> Tensor:
+    return torch.cat([picture, (8 * z).clamp_max(1)[None]])
 
 
 def aim_at(holes: Hole | Tensor) -> tuple[float, float]:

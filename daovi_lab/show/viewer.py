@@ -18,7 +18,7 @@ from .._support.threads import parallel_map
 from ..media import Eye, Footage, Frame, Hole
 from ..removal import Data, Mask, Result, open_clip, open_holes
 from ..scenes import Film
-from .compare import sheet
+from .panels import sheet
 from .pictures import address, aim_at, jpeg, png, shrunk
 
 WEB = Path(__file__).parent / "web"

@@ -1,6 +1,6 @@
 """Notebook widgets that talk to the kernel."""
 
-from .explore import Explore
+from .base import Explore
 from .figures import Cloud, Globe
 from .studio import Studio
 

@@ -13,8 +13,7 @@ from torch import Tensor
 from .. import media, sphere, stereo
 from ..show import Gallery, Heat, Table
 from ..show.viewer import WEB as SHARED
-from .base import PLOTLY, WEB, Scripted, WithStill
-from .explore import Picker
+from .base import PLOTLY, WEB, Picker, Scripted, WithStill
 
 GRID = (96, 192)  # of the mesh's corners
 MAX_POINTS = 30_000  # a browser turns these smoothly
@@ -131,7 +130,7 @@ class Cloud:
         centre = go.Scatter3d(x=[0], y=[0], z=[0], mode="markers", marker={"color": "#e64d1a", "size": 5})
         titles = {"xaxis": "right, m", "yaxis": "forward, m", "zaxis": "up, m"}
         scene = {axis: {"title": title, "color": "#888", "showspikes": False} for axis, title in titles.items()}
-        view = {"aspectmode": "data", "camera": {"eye": {"x": 0.65, "y": -1.7, "z": 1.2}}}
+        view = {"aspectmode": "data", "camera": {"eye": {"x": 0.85, "y": -2.2, "z": 1.55}, "center": {"z": -0.2}}}
         self.figure = _figure([dots, centre], scene | view, 520, 760)
 
     def still(self) -> Gallery:

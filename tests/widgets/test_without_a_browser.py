@@ -21,6 +21,7 @@ from daovi_lab.masks import Cap, Recipe
 from daovi_lab.removal import method as methods
 from daovi_lab.removal import pipeline
 from daovi_lab.removal.method import Method
+from daovi_lab.show.charts import curves
 from daovi_lab.widgets import Explore, previews
 from daovi_lab.widgets.previews import Thumbnails
 
@@ -68,6 +69,19 @@ def test_names_stay_text():
     pages.append(show.Viewer({name: pan(1)})._repr_mimebundle_()["text/html"])
     assert not any("<img src=x" in page for page in pages)
     assert carried(show.Viewer({name: pan(1)}))["layers"][0]["name"] == name
+
+
+def test_charts_and_globes_have_no_background_of_their_own():
+    for picture in (curves([0, 1], {"": [0, 1]}, "x", "y"), show.as_globe(torch.ones(3, 8, 16)), show.flow_key()):
+        alpha = decoded(re.search('src="([^"]*)"', show.Gallery({"": picture})._repr_html_())[1])[..., 3]
+        assert (alpha[0, 0], alpha.max()) == (0, 255)
+
+
+def test_the_key_has_the_colour_of_a_flow_to_the_east_on_its_right():
+    east = torch.deg2rad(torch.tensor(2.0)) * sphere.tangents((8, 16), "cpu")[0]
+    assert show.flow_key()[:3, 120, -4].tolist() == pytest.approx(
+        show.flow_colours(east, 2)[:, 4, 8].tolist(), abs=0.03
+    )
 
 
 def test_explore_starts_at_the_defaults_follows_its_controls_and_shows_an_error():
