@@ -164,3 +164,21 @@ def test_a_bad_request_is_refused_once(command, capsys, options, message):
     save_frames(PHOTOS, Path("in"))
     assert message in command(f"inpaint in {options}")
     assert capsys.readouterr() == ("", "") and names_in(".") == ["in"]
+
+
+def test_one_files_output_never_replaces_another_files_input(command, capsys):
+    save_named(PHOTOS[:2], "1.png 2.png")
+    save_named([sphere.cap((64, 128), 20).numpy()] * 2, "0.png 1.png", Path("masks"))
+    Path("links").mkdir()
+    Path("links/2.png").symlink_to("../in/1.png")
+    before = [Path(name).read_bytes() for name in ("in/1.png", "masks/1.png")]
+    for output in ("links", "masks"):
+        assert "1 of the files failed" in command(f"inpaint in --mask masks --method telea --overwrite -o {output}")
+        assert "is the input" in capsys.readouterr().err
+    assert [Path(name).read_bytes() for name in ("in/1.png", "masks/1.png")] == before
+
+
+def test_one_photo_in_two_formats_is_a_batch(command):
+    save_named(pan(2, step=0), "hall.jpg hall.png")
+    assert command("inpaint in --nadir 20 --method telea -o out") is None
+    assert names_in("out") == ["hall.jpg", "hall.png"]

@@ -66,6 +66,13 @@ def test_an_input_made_of_links_into_the_output_is_not_replaced():
         write("out", {"0.png": "new"}, overwrite=True, inputs=[Path("picked")])
 
 
+def test_a_replaced_file_keeps_its_permissions():
+    Path("private.txt").touch(0o600)
+    with claim_file(Path("private.txt"), overwrite=True) as claim:
+        claim.draft.write_text("new")
+    assert Path("private.txt").stat().st_mode & 0o777 == 0o600
+
+
 def test_what_is_not_a_plain_file_is_not_replaced():
     os.mkfifo("pipe.mp4")
     Path("loop.mp4").symlink_to("loop.mp4")

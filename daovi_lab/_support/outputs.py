@@ -62,6 +62,8 @@ def claim_file(path: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> I
         yield claim
         if _version(target) not in (None, before):
             raise _set_aside(claim, target, path)
+        if target.exists():
+            shutil.copymode(target, claim.draft)  # a private file stays private
         target.parent.mkdir(parents=True, exist_ok=True)
         claim.draft.replace(target)
 

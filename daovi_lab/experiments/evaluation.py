@@ -3,11 +3,11 @@
 import csv
 import io
 import math
-import os
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from html import escape
 from importlib.metadata import version
+from itertools import takewhile
 
 import torch
 from torch import Tensor
@@ -192,7 +192,7 @@ def _error_maps(evaluation: Evaluation) -> str:
 def short_labels(names: Collection[str]) -> list[str]:
     """Labels that fit a legend, and still differ. Long names, such as paths, show the part in which they differ."""
     long = [name for name in names if len(name) > LONGEST_LABEL]
-    shared_start = len(os.path.commonprefix(long))  # noqa: RUF071 (these are any text, not paths)
+    shared_start = len(list(takewhile(lambda letters: len(set(letters)) == 1, zip(*long, strict=False))))
     labels = []
     for name in names:
         start = max(min(shared_start - LONGEST_LABEL // 3, len(name) - LONGEST_LABEL), 0)

@@ -164,9 +164,11 @@ def _stretch(size: tuple[int, ...], other: Size) -> float:
 
 
 def _check_not_inverted(masks: _Masks, first: Hole, name: object, most: float) -> None:
+    """Empty frames say nothing, because a tool that finds no object may write black whichever way round it works."""
     count = masks.count or 1
     later = (next(masks.read(index)) for index in range(count - 1, 0, -math.ceil(count / _FRAMES_TO_JUDGE)))
-    if (share := coverage(first)) <= most or any(coverage(hole) <= most for hole in later):
+    shares = filter(None, map(coverage, chain([first], later)))
+    if (share := next(shares, 0)) <= most or any(other <= most for other in shares):
         return
     if not masks.is_plain:
         raise InputError(

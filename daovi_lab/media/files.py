@@ -207,7 +207,9 @@ class Contents:
         if len(self.pictures) < 2 or self.is_mostly_videos:
             return False
         series, length = Counter(map(_series, self.pictures)).most_common(1)[0]
-        if 2 * length <= len(self.pictures) or series in map(_series, self.videos):  # as on a camera's card
+        if 2 * length <= len(self.pictures) or "#" not in series:
+            return False
+        if series in map(_series, self.videos):  # as on a camera's card
             return False
         with suppress(InputError):  # the job will name a damaged file
             if is_photo(self.pictures[len(self.pictures) // 2]):

@@ -82,7 +82,7 @@ class Footage:
     times: Timeline | None = None  # of an animation
     gamut: Gamut | None = None  # None: an ordinary one, as sRGB or BT.709
     is_lossy: bool = False  # whether its compression leaves noise
-    guessed: bool = False  # whether the `layout` comes from the look of the picture, and not from a tag or the user
+    may_be_flat: bool = False  # it is filled as a sphere but does not look like one, so its output gets no 360 tag
     notes: tuple[str, ...] = ()  # what the user should be told about how it was read
 
     def pictures(self, start: int = 0) -> Iterator[Picture]:

@@ -78,7 +78,7 @@ class PhotoWriter(FolderWriter):
     def finish(self, folder: Path, path: Path) -> list[str]:
         like, tags = self.like, self._tags(self.index)
         # On a stereo picture, GPano would make a viewer wrap both eyes round one sphere.
-        is_sphere = like.layout in (None, "mono")
+        is_sphere = like.layout in (None, "mono") and not like.may_be_flat
         tags = replace(tags, sphere=whole_sphere(tags.sphere, like.size) if is_sphere else {})
         content, dropped = _encode(self.frame, self.suffix, tags)
         path.write_bytes(content)

@@ -52,7 +52,7 @@ class Output:
         if self.is_video:
             from .video_out import VideoWriter  # PyAV loads only for video, so that training can do without it
 
-            layout: Layout | None = (like.layout or "mono") if spherical else None
+            layout: Layout | None = (like.layout or "mono") if spherical and not like.may_be_flat else None
             self._writer = VideoWriter(suffix, like, self.span, layout, codec, lossless=lossless)
         elif codec:
             raise InputError(f"{path} is not a video, so it has no codec")

@@ -42,10 +42,11 @@ def with_layout(footage: Footage, given: Layout | None, hidden: Callable[[int, S
     if not layout:
         raise InputError(f"{footage} {remark}. {_OVERRIDE}")
     if footage.kind == "array" and layout == "mono":  # an array cannot have a tag
-        return replace(footage, layout=layout, guessed=True)
+        return replace(footage, layout=layout)
     note = f"The input has no 360 tag, so its projection is a guess: {'one sphere' if layout == 'mono' else layout}"
-    note += f", although it {remark}" if remark else ""
-    return replace(footage, layout=layout, guessed=True, notes=(*footage.notes, note))
+    if remark:
+        note += f", although it {remark}. So the output has no 360 tag either. --projection mono would add one"
+    return replace(footage, layout=layout, may_be_flat=bool(remark), notes=(*footage.notes, note))
 
 
 def guess(footage: Footage, hidden: Callable[[int, Size], Hole] | None = None) -> tuple[Layout | None, str | None]:

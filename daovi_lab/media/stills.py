@@ -215,7 +215,10 @@ def _shallow_frame(image: Image.Image) -> Frame:
     if picture.mode == "CMYK" and profile:
         srgb = ImageCms.createProfile("sRGB")
         picture = ImageCms.profileToProfile(picture, io.BytesIO(profile), srgb, outputMode="RGB") or picture
-    return np.asarray(picture.convert("RGBA" if picture.has_transparency_data else "RGB"))
+    mode = "RGBA" if picture.has_transparency_data else "RGB"
+    if (picture.mode, mode) == ("L", "RGB"):  # most masks are grey, and this is four times as quick as Pillow
+        return cv2.cvtColor(np.asarray(picture), cv2.COLOR_GRAY2RGB)
+    return np.asarray(picture if picture.mode == mode else picture.convert(mode))
 
 
 def _deep_samples(path: Path, header: Header, page: int) -> NDArray[Any]:

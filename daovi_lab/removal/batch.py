@@ -69,7 +69,12 @@ def inpaint_folder(
     own_masks = _masks_of_photos(mask, contents.pictures)
     options: dict[str, Any] = settings | {"lossless": lossless, "overwrite": overwrite, "progress": progress}
 
+    files = sorted([*contents.videos, *contents.pictures])
+    inputs = {resolved(each): each for each in (*files, *(own_masks or {}).values())}
+
     def fill(file: Path, path: Path) -> Report:
+        if other := inputs.get(resolved(path)):  # each file's own job knows only its own inputs
+            raise InputError(f"{path} is the input {other}: choose another output")
         if path.suffix.lower() in VIDEO_SUFFIXES:
             return inpaint_file(file, path, mask, start=start, end=end, codec=codec, **options)
         if own_masks is None:
@@ -83,7 +88,7 @@ def inpaint_folder(
     for entry in contents.others:
         kind = "a folder" if entry.is_dir() else "not a kind of video or picture that can be read"
         yield entry, Skipped(f"it is {kind}")
-    for file in sorted([*contents.videos, *contents.pictures]):
+    for file in files:
         path = folder / file.name
         try:
             path = folder / _output_name(file)

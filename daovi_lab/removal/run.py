@@ -27,6 +27,7 @@ class Report:
     frames: int = 0
     hole_area: float = 0.0
     invented_area: float = 0.0
+    mostly_hidden: int = 0  # frames in which the hole covers over half of the sphere
     dropped: list[str] = field(default_factory=list)  # what the input had and the output has not
     adapted: float | None = None  # what `adapt` gained on test holes, in dB; a loss is undone
     resumed: int = 0  # frames that an interrupted run had done
@@ -41,6 +42,8 @@ class Report:
     def add(self, eyes: Sequence[Finished]) -> None:
         """Count one more frame."""
         self.frames += 1
+        if any(each.area > 0.5 for each in eyes):
+            self.mostly_hidden += 1
         self.hole_area += sum(each.area for each in eyes) / len(eyes)
         self.invented_area += sum(each.area * each.invented for each in eyes) / len(eyes)
 
@@ -54,6 +57,11 @@ class Report:
             ]
         else:
             sentences = [f"{frames}; the mask marks nothing in them"]
+        if self.mostly_hidden:
+            sentences.append(
+                f"In {self.mostly_hidden} of the frames the hole covers over half of the sphere:"
+                " if that is not meant, the mask is inverted there"
+            )
         if self.adapted is not None:
             gain = f"gained {self.adapted:.2f} dB on test holes" if self.adapted > 0 else "did not help, and was undone"
             sentences.append(f"Adapting {gain}")

@@ -9,7 +9,7 @@ import pytest
 from helpers import pan, save_frames, save_video
 from PIL import Image
 
-from daovi_lab import InputError, masks, media, sphere
+from daovi_lab import InputError, inpaint, masks, media, sphere
 
 SIZE = (128, 256)
 DISC = sphere.cap(SIZE, 25, 170, 20).numpy()
@@ -242,6 +242,11 @@ def test_a_large_mask_is_taken_as_it_is_on_request(tmp_path):
     assert (holes(erased, invert=False) == ~ROOF).all() and (holes(erased, invert=True) == ROOF).all()
 
 
+def test_one_inverted_frame_among_many_is_reported():
+    report = inpaint(pan(3, 256), np.stack([DISC, ~DISC, DISC]), method="telea").report
+    assert "In 1 of the frames the hole covers over half" in str(report)
+
+
 def test_a_photo_with_a_part_painted_over_is_called_a_photo(tmp_path):
     with pytest.raises(InputError, match="looks like a photo"):
         holes(saved(painted(DISC, 0, PHOTO), tmp_path / "a.jpg"))
@@ -288,6 +293,7 @@ def test_by_default_a_mask_two_pixels_too_small_is_enough():
         (np.stack([DISC] * 21), "21 masks for 20 frames"),
         (~DISC, "inverted"),
         (np.stack([~DISC] * 20), "inverted"),
+        (np.stack([DISC & False] * 3 + [~DISC] * 17), "inverted"),
         (DISC.T, "on its side"),
         (0 * WHITE + 1, "all black"),
         (DISC & False, "all black"),

@@ -59,10 +59,14 @@ def test_a_guess_is_noted_and_a_tag_or_an_option_is_not(tmp_path):
     assert not media.with_layout(media.open_any(tmp_path / "out.mp4"), None).notes
 
 
-def test_flat_video_at_two_to_one_is_doubted_aloud(tmp_path):
+@pytest.mark.parametrize("suffix", [".mp4", ".jpg"])
+def test_flat_video_at_two_to_one_is_doubted_aloud_and_not_tagged_as_a_sphere(tmp_path, suffix):
     frame = media.to_frames(sphere.to_perspective(panorama(512, "courtyard"), (128, 256), 80, 30))
-    footage = media.with_layout(media.open_any(save_video([frame], tmp_path / "in.mp4")), None)
-    assert "looks like flat video" in footage.notes[0]
+    source, output = save_video([frame], tmp_path / "in.mp4"), tmp_path / f"out{suffix}"
+    assert "looks like flat video" in str(dl.inpaint_file(source, output, **QUICK))
+    assert media.open_any(output).layout is None
+    dl.inpaint_file(source, output, projection="mono", overwrite=True, **QUICK)
+    assert media.open_any(output).layout == "mono"
 
 
 def test_a_dark_line_along_one_edge_does_not_make_a_sphere_flat(tmp_path):
