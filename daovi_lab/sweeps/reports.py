@@ -15,7 +15,7 @@ from ..experiments.evaluation import html_page, to_csv
 from ..experiments.intervals import CONFIDENCE, NOT_DISTINGUISHABLE
 from ..media import Frame
 from ..show import Table
-from ..show.pictures import address, png
+from ..show.pictures import lossless_address
 from ..training.clips import SWEEP
 from .results import Results, by_clip, title
 
@@ -127,7 +127,7 @@ def page(results: Results, picture: Frame | None) -> str:
         warning, lines = _missing(results)
         parts += [f"<p><b>{warning}</b></p><ul>", *(f"<li>{escape(line)}</li>" for line in lines), "</ul>"]
     if picture is not None:
-        source = address(png(picture[..., ::-1]))
+        source = lossless_address(picture)
         parts.append(f'<img src="{source}" alt="Differences from the reference" style="max-width: 100%">')
     for test in results.tests:
         parts += [f"<h2>{escape(test) or 'Figures of whole runs'}</h2>", Table(_means(results, test))._repr_html_()]

@@ -1,7 +1,9 @@
 """Do a notebook's runs, each in a process and a folder of its own, on this machine or on a Dask scheduler's."""
 
 import json
+import operator
 import os
+import pickle
 import platform
 import socket
 import subprocess
@@ -11,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import metadata
 from itertools import count
 from pathlib import Path
@@ -33,7 +36,7 @@ FORMAT_VERSION = 2  # in version 1, the method that is now `blend` was called `d
 DONE, FAILED, TIMED_OUT, PENDING = "done", "failed", "timed out", "pending"
 SETTINGS, VERSIONS, METRICS, LOG = "settings.json", "versions.json", "metrics.json", "papermill.log"
 LOCKS = ".locks"
-_PACKAGES = ("daovi-lab", "torch", "numpy", "opencv-python-headless", "av", "papermill")
+_PACKAGES = ("daovi-lab", "numpy", "opencv-python-headless", "av", "papermill")
 _TICK = 0.1  # seconds between looks at the clock and at `stop`
 
 
@@ -111,6 +114,7 @@ def _begin(run: Run) -> None:
     run.folder.mkdir(parents=True)
     settings = {"version": FORMAT_VERSION, "arm": run.arm, "seed": run.seed, "parameters": run.parameters}
     versions = {"python": platform.python_version(), "system": platform.platform()}
+    versions["torch"] = str(torch.__version__)  # unlike its metadata, this names the build, such as +cpu
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
@@ -234,7 +238,11 @@ def dask_workers(address: str, say: Callable[[str], object]) -> Iterator[Workers
     def work(runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
         if runs and not client.nthreads():
             say(f"Waiting for a worker to join {address}.")
-        futures = {client.submit(_until_cancelled, run, pure=False, priority=-n): run for n, run in enumerate(runs)}
+        futures = {}
+        for number, run in enumerate(runs):
+            # Only a worker unpickles it. The scheduler would answer no one while it imported torch to do so.
+            job = client.submit(pickle.loads, pickle.dumps(partial(_until_cancelled, run)), pure=False)
+            futures[client.submit(operator.call, job, pure=False, priority=-number)] = run
         for future in distributed.as_completed(futures, loop=client.loop):
             try:
                 yield futures[future], future.result()

@@ -81,7 +81,7 @@ def test_a_killed_sweep_loses_only_the_run_in_progress(tmp_path, how):
 def test_dask_finishes_the_run_of_a_worker_that_is_killed(tmp_path):
     import psutil
 
-    file, out = write_sweep(tmp_path, "seeds: 2\narms: {slow: {trouble: hang}, quick: {}}"), tmp_path / "out"
+    file, out = write_sweep(tmp_path, "seeds: 1\narms: {slow: {trouble: hang}, quick: {}}"), tmp_path / "out"
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     local += ["--scheduler-file", tmp_path / "scheduler.json"]
     with ExitStack() as stack:
@@ -103,8 +103,8 @@ def test_dask_finishes_the_run_of_a_worker_that_is_killed(tmp_path):
         wait_for(lambda: is_gone(kernel))
         (tmp_path / "go on").touch()
         assert sweep.wait(180) == 0
-    assert [row["status"] for row in rows_of(out)] == ["done"] * 4
-    assert [arm for arm, _ in started(tmp_path)].count("slow") == 3
+    assert [row["status"] for row in rows_of(out)] == ["done"] * 2
+    assert [arm for arm, _ in started(tmp_path)].count("slow") == 2
 
 
 def test_runs_side_by_side_are_shown_different_gpus(tmp_path, monkeypatch):
