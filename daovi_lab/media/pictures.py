@@ -106,7 +106,7 @@ class _Half:
 
     def small(self, size: Size) -> Frame:
         (height, width), down, across = size, *(a // b for a, b in zip(self.whole.size, self.size, strict=True))
-        half = Eye(height * bool(self.eye.top), width * bool(self.eye.left), size)
+        half = Eye(height if self.eye.top else 0, width if self.eye.left else 0, size)
         return half.cut(self.whole.small((height * down, width * across)))
 
 

@@ -37,8 +37,8 @@ def described(stream: Any, entries: dict[int, bytes]) -> str:
     entry, context = entries.get(stream.id, b""), stream.codec_context
     name = context.codec.canonical_name if context else entry[4:8].decode("ascii", "replace") or "unknown"
     if stream.type == "audio":
-        channels = context.layout.nb_channels
-        return f"{name} sound, {channels} channel{'s' * (channels != 1)}{', ambisonic' * _is_ambisonic(stream, entry)}"
+        channels = "1 channel" if context.layout.nb_channels == 1 else f"{context.layout.nb_channels} channels"
+        return f"{name} sound, {channels}" + (", ambisonic" if _is_ambisonic(stream, entry) else "")
     if stream.type == "video":
         return "a cover picture" if stream.disposition & av.stream.Disposition.attached_pic else "a second video"
     return f"{name} {stream.type}"
@@ -100,7 +100,7 @@ class Tracks:
                 if stream.type == "audio":  # some kinds are refused only when a file that holds them is closed
                     packet = next(stream.container.demux(stream))
                     packet.stream = copy
-                    trial.mux([packet] * bool(packet.size))
+                    trial.mux([packet] if packet.size else [])
         except (ValueError, av.FFmpegError):
             return False
         return True
@@ -132,7 +132,8 @@ class Tracks:
                 if not times[0] <= packet.pts * unit < times[1]:
                     continue
                 packet.dts = packet.pts = packet.pts - round(times[0] / unit)
-            self.sound += [packet.size] * (packet.stream.type == "audio")
+            if packet.stream.type == "audio":
+                self.sound.append(packet.size)
             packet.stream = copies[packet.stream.index]
             yield packet
 

@@ -203,9 +203,11 @@ def _scan(path: Path, rate: Fraction, *, probe: bool) -> tuple[Timeline, bool]:
                 seconds = max(seconds, float((packet.pts + (packet.duration or 0)) * as_fraction(packet.time_base)))
             if packet.size and packet.stream is stream:
                 stored += 1
-                shown += not packet.is_discard
+                if packet.is_discard:
+                    continue
+                shown += 1
                 stamp = packet.dts if kind == "avi" else packet.pts  # AVI stores no pts
-                if not packet.is_discard and stamp is not None:
+                if stamp is not None:
                     spans.append((stamp, packet.duration or 0))
         if "mp4" in kind:
             short = stored < len(stream.index_entries)

@@ -19,13 +19,13 @@ from .invent import invent
 from .still import copy_region, denoised, gain_to, search_background, stands_still
 
 LEAST_GAP = 6  # pixels of the working size; a smaller gap keeps its smooth fill
-FADE = 8  # frames over which a fresh texture replaces a worn one
-# A texture is resampled, and so blurred, by each keyframe of a moving camera. Its wear counts those keyframes.
-MAX_WEAR = 4.0  # beyond this it is invented anew
-SMOOTH_FILL_WEAR = 2 * MAX_WEAR
-NEW_TEXTURE_WEAR = 0.2
-REAL_WEAR = 0.1  # up to this a pixel is real background, which is never replaced
-WORN_SHARE = 0.3  # of the gap: under a moving camera, less than this is not worth inventing anew
+FADE = 8  # frames over which a fresh texture replaces a blurred one
+# Each keyframe of a moving camera resamples a texture. Its `blur` is the number of those resamplings.
+MAX_BLUR = 4.0  # beyond this it is invented anew
+SMOOTH_FILL_BLUR = 2 * MAX_BLUR
+NEW_TEXTURE_BLUR = 0.2
+REAL_BLUR = 0.1  # up to this a pixel is real background, which is never replaced
+BLURRED_SHARE = 0.3  # of the gap: under a moving camera, less than this is not worth inventing anew
 
 
 class SharedTexture:
@@ -63,7 +63,7 @@ class UnpastedFrame:
     source: BufferedFrame
     image: Tensor  # (3, h, w)
     invented: Tensor  # (h, w): the share of each pixel that no frame saw
-    wear: Tensor  # (h, w)
+    blur: Tensor  # (h, w)
     gap: Tensor  # (h, w)
     paste: Callable[[], Edit]
 
@@ -85,24 +85,24 @@ class Keyframe:
     crop: RowCrop  # at full size
     image: Tensor  # (3, h, w)
     invented: Tensor  # (h, w)
-    wear: Tensor  # (h, w)
+    blur: Tensor  # (h, w)
     gap: Tensor  # (h, w): where it has been given texture
-    fading: "Keyframe | None" = None  # the same frame with the worn texture, which is fading out
+    fading: "Keyframe | None" = None  # the same frame with the blurred texture, which is fading out
 
     @classmethod
     def of_plate(cls, plate: Picture, frame: UnpastedFrame) -> "Keyframe":
         """From a photo of the same view without the object."""
-        crop, zeros = RowCrop(media.whole(plate), 0, plate.size[0]), torch.zeros_like(frame.wear)
+        crop, zeros = RowCrop(media.whole(plate), 0, plate.size[0]), torch.zeros_like(frame.blur)
         return cls(crop, media.to_tensor(plate.small(frame.source.size)), zeros, zeros, frame.gap)
 
     @classmethod
     def of_resumed(cls, written: Picture, frame: UnpastedFrame) -> "Keyframe":
         """From the last frame that an interrupted job wrote, so that its texture goes on."""
         crop = RowCrop.of(written, frame.source.rows)
-        return cls(crop, _with_hole_from(crop, frame), frame.invented, torch.zeros_like(frame.wear), frame.gap)
+        return cls(crop, _with_hole_from(crop, frame), frame.invented, torch.zeros_like(frame.blur), frame.gap)
 
     def after(self, frames: int) -> "Keyframe":
-        """As it shows so many frames later, when the worn texture has partly faded out."""
+        """As it shows so many frames later, when the blurred texture has partly faded out."""
         if self.fading is None or frames >= FADE:
             return self
         share = frames / FADE
@@ -122,8 +122,8 @@ def make_keyframe(
     crop = crop.edited(frame.paste())
     if old and in_place:  # or grain and blur would pile up, keyframe after keyframe
         copy_region(crop, old.crop, old.gap & frame.gap, gain_to(frame.image, old.image, frame.gap.float()))
-    wear = frame.wear if in_place else torch.where(frame.wear > REAL_WEAR, frame.wear + 1, frame.wear)
-    return Keyframe(crop, frame.image, frame.invented, wear, frame.gap)
+    blur = frame.blur if in_place else torch.where(frame.blur > REAL_BLUR, frame.blur + 1, frame.blur)
+    return Keyframe(crop, frame.image, frame.invented, blur, frame.gap)
 
 
 class TextureSource:
@@ -134,20 +134,20 @@ class TextureSource:
         self._searched = False  # the search reads the rest of the shot, so it runs once
 
     def renew(self, key: Keyframe, frame: UnpastedFrame, *, in_place: bool) -> Keyframe:
-        """The keyframe of `frame` with its smooth or worn pixels replaced, if there are enough of them."""
+        """The keyframe of `frame` with its smooth or blurred pixels replaced, if there are enough of them."""
         source = frame.source
-        worn = (key.wear > MAX_WEAR) & source.hole
-        if worn.sum() < frame.least_gap or (not in_place and worn.sum() < WORN_SHARE * frame.gap.sum()):
+        blurred = (key.blur > MAX_BLUR) & source.hole
+        if blurred.sum() < frame.least_gap or (not in_place and blurred.sum() < BLURRED_SHARE * frame.gap.sum()):
             return key
 
         crop = replace(key.crop, pixels=key.crop.pixels.copy())
-        invented, wear = key.invented, key.wear.masked_fill(worn, NEW_TEXTURE_WEAR)
+        invented, blur = key.invented, key.blur.masked_fill(blurred, NEW_TEXTURE_BLUR)
         if self._context.again and in_place and not self._searched:
             self._searched = True
-            for found in search_background(crop, source, worn, self._context.again(source.index + 1)):
-                invented, wear, worn = invented.masked_fill(found, 0), wear.masked_fill(found, 0), worn & ~found
-        self._invent(crop, worn, frame)
-        return Keyframe(crop, _with_hole_from(crop, frame), invented, wear, key.gap, fading=key)
+            for found in search_background(crop, source, blurred, self._context.again(source.index + 1)):
+                invented, blur, blurred = invented.masked_fill(found, 0), blur.masked_fill(found, 0), blurred & ~found
+        self._invent(crop, blurred, frame)
+        return Keyframe(crop, _with_hole_from(crop, frame), invented, blur, key.gap, fading=key)
 
     def _invent(self, crop: RowCrop, region: Tensor, frame: UnpastedFrame) -> None:
         context = self._context

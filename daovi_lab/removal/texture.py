@@ -16,7 +16,7 @@ from ..media import Picture
 from ..motion import destinations, warp
 from ..sphere import size_of
 from .frames import MARGIN, BufferedFrame
-from .keyframes import FADE, SMOOTH_FILL_WEAR, JobContext, Keyframe, TextureSource, UnpastedFrame, make_keyframe
+from .keyframes import FADE, SMOOTH_FILL_BLUR, JobContext, Keyframe, TextureSource, UnpastedFrame, make_keyframe
 from .paste import Layer, Noise, paste, paste_relit
 from .propagate import Propagated, Sources, centres_and_edges
 from .still import (
@@ -48,7 +48,7 @@ def with_smooth_fill(frames: Sequence[BufferedFrame], t: int, propagated: Propag
     """Frame `t` of a shot as its method `filled` it (3, h, w), with no texture."""
     unseen = 1 - propagated.known
     to_paste = partial(paste, frames[t], filled, _detail_layers(frames, t, propagated))
-    return UnpastedFrame(frames[t], filled, unseen, SMOOTH_FILL_WEAR * unseen, unseen > GAP_THRESHOLD, to_paste)
+    return UnpastedFrame(frames[t], filled, unseen, SMOOTH_FILL_BLUR * unseen, unseen > GAP_THRESHOLD, to_paste)
 
 
 def _detail_layers(frames: Sequence[BufferedFrame], t: int, propagated: Propagated) -> list[Layer]:
@@ -194,7 +194,7 @@ class Texture:
         """The frame with the keyframe's texture in its gap, in the frame's own light."""
         source, flow, in_place = frame.source, self._flow.followed, self._flow.in_place
         unseen = 1 - propagated.known
-        colours, invented, wear = _read_keyframe(key, flow, unseen > 0)
+        colours, invented, blur = _read_keyframe(key, flow, unseen > 0)
         # Along a flow the keyframe can go astray, so there the method's own fill sets the broad colours.
         gain = gain_to(frame.image, colours, propagated.known if in_place else torch.ones_like(unseen))
         real = (1 - invented).clamp(0, 1) ** REAL_POWER
@@ -212,15 +212,15 @@ class Texture:
             strength = unseen * gain.mean(0) * (DETAIL_ONLY_STRENGTH + (1 - DETAIL_ONLY_STRENGTH) * shown)
             layer = _keyframe_layer(key, flow, sphere.soften(unseen) > 0, colours, strength, grain)
             to_paste = partial(paste, source, image, [*_detail_layers(frames, t, propagated), layer])
-        return UnpastedFrame(source, image, invented * unseen, wear * unseen, frame.gap, to_paste)
+        return UnpastedFrame(source, image, invented * unseen, blur * unseen, frame.gap, to_paste)
 
 
 def _read_keyframe(key: Keyframe, flow: Tensor | None, sharp: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Its image, invented share and wear, warped by the flow if there is one. The pixels `sharp` are bicubic."""
+    """Its image, invented share and blur, warped by the flow if there is one. The pixels `sharp` are bicubic."""
     if flow is None:
-        return key.image, key.invented, key.wear
+        return key.image, key.invented, key.blur
     ends = destinations(sphere.resize(flow, size_of(sharp)))
-    warped = sphere.sample(torch.cat([key.image, key.invented[None], key.wear[None]]), ends)
+    warped = sphere.sample(torch.cat([key.image, key.invented[None], key.blur[None]]), ends)
     warped[:3, sharp] = sphere.sample(key.image, ends[sharp], "bicubic")
     return warped[:3], warped[3], warped[4]
 

@@ -57,7 +57,7 @@ class DepthReport:
     known: float  # the share of the depth maps' pixels
 
     def __str__(self) -> str:
-        frames = f"{self.frames} frame{'s' * (self.frames != 1)}"
+        frames = "1 frame" if self.frames == 1 else f"{self.frames} frames"
         return f"{frames} by {self.method}, with depth for {self.known:.0%} of the pixels"
 
 

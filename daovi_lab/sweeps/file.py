@@ -190,11 +190,11 @@ class Notebook:
             if unknown := [name for name in typed if name not in self.defaults]:
                 raise InputError(f"unknown parameter {unknown[0]!r}: {suggestion(unknown[0], self.defaults)}")
         for name, instead in _FROM_THE_SWEEP.items():
-            if name in spelled and name in self.offered(Path(), 0, Path()):
+            if name in spelled and name in self.supplied(Path(), 0, Path()):
                 raise InputError(f"a sweep sets {name} itself: {instead}")
         return spelled
 
-    def offered(self, folder: Path, seed: int, cache: Path) -> Parameters:
+    def supplied(self, folder: Path, seed: int, cache: Path) -> Parameters:
         """What a sweep tells a run of itself, as far as the notebook has a parameter that can take it."""
         places = {"output": str(folder), "cache": str(cache)}
         taken: Parameters = {

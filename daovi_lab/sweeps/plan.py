@@ -72,7 +72,7 @@ def _plan(typed: Mapping[str, Any], home: Path, folder: Path, changes: Mapping[s
     for seed in seeds:
         for arm in (arm for arm in arms if seed == seeds[0] or not arm.apart):
             place, own = folder / "runs" / places[arm.name] / f"seed-{seed}", prepared[arm.name]
-            offered = notebook.offered(place, seed, folder / "cache")
+            supplied = notebook.supplied(place, seed, folder / "cache")
             run = Run(
                 arm.name,
                 seed,
@@ -80,8 +80,8 @@ def _plan(typed: Mapping[str, Any], home: Path, folder: Path, changes: Mapping[s
                 notebook.path.name,
                 notebook.text,
                 cwd=home,
-                parameters=offered | own.parameters,
-                resolved={name: value for name, value in own.resolved.items() if name not in offered},
+                parameters=supplied | own.parameters,
+                resolved={name: value for name, value in own.resolved.items() if name not in supplied},
                 identity=own.identity | watched,
                 timeout=sweep.timeout,
             )
