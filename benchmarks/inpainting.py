@@ -33,7 +33,7 @@ def small(folder: Path, options: Namespace) -> Iterator[Row]:
     holes = np.stack([mask[..., 0] for mask in media.open_footage(drawn).read()])
     unit = timed(lambda: [cv2.inpaint(*pair, 3, cv2.INPAINT_TELEA) for pair in zip(pictures, holes, strict=True)], 5)
     words = ("inpaint", frames, "--mask", drawn, "--grow", 0, "-o", folder / "out", "--overwrite")
-    for method in ("blend", "propagate", "gfcip", "telea"):
+    for method in ("blend", "daovi", "propagate", "gfcip", "telea"):
         seconds, peak = command(*words, "--method", method, repeats=3 if method == "blend" else 1)
         yield Row(f"`{method}`, command", seconds, unit, "a Telea loop", peak)
         seconds = timed(partial(inpaint, pictures, holes, grow=0, method=method))
