@@ -35,37 +35,21 @@ NETWORKS: dict[str, tuple[type[FamilyArchitecture], Callable[[Any], nn.Module]]]
 }
 
 _NARROW: dict[str, Any] = {"depth_width": 8, "fusion_width": 4, "heads": 2}
+_MINI: dict[str, Any] = _NARROW | {
+    "encoder_widths": (16, 16, 32, 32, 48, 64, 48, 32, 32),
+    "decoder_width": 16,
+    "offset_width": 24,
+    "offset_groups": 2,
+    "token_width": 64,
+    "blocks": 2,
+    "residual": True,
+    "start_as_warp": True,
+}
 ARCHITECTURES: dict[str, Architecture | BlendArchitecture] = {
     # ProPainter's evaluation takes 21 consecutive frames, and every tenth frame of a clip of 100.
     "paper": Architecture(test_local_frames=21, test_reference_frames=10),
-    "daovi": Architecture(
-        encoder_widths=(32, 32, 64, 64, 96, 128, 96, 64, 64),
-        decoder_width=32,
-        offset_width=48,
-        offset_groups=4,
-        depth_width=16,
-        token_width=128,
-        fusion_width=8,
-        blocks=4,
-        heads=4,
-        local_frames=10,
-        reference_frames=2,
-        residual=True,
-        start_as_warp=True,
-    ),
-    "paper-mini": Architecture(
-        **_NARROW,
-        encoder_widths=(16, 16, 32, 32, 48, 64, 48, 32, 32),
-        decoder_width=16,
-        offset_width=24,
-        offset_groups=2,
-        token_width=64,
-        blocks=2,
-        local_frames=4,
-        reference_frames=2,
-        residual=True,
-        start_as_warp=True,
-    ),
+    "daovi": Architecture(**_MINI, local_frames=6, reference_frames=1),
+    "paper-mini": Architecture(**_MINI, local_frames=4, reference_frames=2),
     "small": BlendArchitecture(
         **_NARROW,
         encoder_widths=(16, 16, 32, 32, 32, 32, 32, 32, 24),

@@ -26,10 +26,13 @@ def _model(name: str, **changes: Any) -> Fields:
 
 _SHORT_RUN: Fields = {"betas": (0.9, 0.99), "schedule": "cosine", "clip_norm": 1.0, "validate_every": 500}
 _LOG_LOSSES = {"hole": 0, "valid": 0, "adversarial": 0, "log_error": 0.5, "local_error": 0.5}
+_DAOVI_LOSSES = _LOG_LOSSES | {"log_error": 1, "local_error": 0, "propagation": 1}
 
 _MINI: Fields = _SHORT_RUN | {
     "model": _model("paper-mini"),
     "data": {"examples": 96, "validation_examples": 8, "frames": 24, "width": 128},
+    # In the residual form the visible pixels need no painting, and their L1 loss would hold the output at zero.
+    "loss": {"valid": 0, "propagation": 0.1},
     "discriminator_width": 8,
     "steps": 2000,
     "batch": 2,
@@ -38,8 +41,8 @@ _MINI: Fields = _SHORT_RUN | {
 _ABLATION = _MINI | {
     # ε is a third of a pixel, as the paper's is at its width, and STTN gets as many parameters as the others.
     "model": _model("paper-mini", local_frames=6, epsilon=0.95, sttn_width=96),
-    "data": _MINI["data"] | {"examples": 160, "recolour": True},
-    "loss": _LOG_LOSSES,
+    "data": _MINI["data"] | {"examples": 160, "shapes": 14, "radius": (5, 22), "recolour": True},
+    "loss": _DAOVI_LOSSES,
     "optimiser": "muon",
     "learning_rate": 4e-3,
     "steps": 5000,
@@ -47,9 +50,9 @@ _ABLATION = _MINI | {
 }
 _DAOVI = _SHORT_RUN | {
     "model": _model("daovi"),
-    "data": {"examples": 400, "frames": 48, "width": 304, "shapes": 6, "radius": (10, 38), "recolour": True}
+    "data": {"examples": 400, "frames": 48, "width": 304, "shapes": 10, "radius": (4, 28), "recolour": True}
     | {"propagation_frames": 40, "without_gfcip": 0.3},
-    "loss": _LOG_LOSSES | {"detail": 8, "flicker": 0.2},
+    "loss": _DAOVI_LOSSES | {"detail": 2},
     "optimiser": "muon",
     "learning_rate": 3e-3,
     "steps": 8000,
@@ -108,13 +111,13 @@ _VERSION_1: dict[str, Fields] = {
     },
     "ablation": {
         "model": _PAINTING | {"local_frames": 4},
-        "data": {"examples": 64, "recolour": False},
-        "loss": {"hole": 1, "valid": 1, "adversarial": 0.01, "log_error": 0, "local_error": 0},
+        "data": {"examples": 64, "shapes": 7, "radius": (10, 30), "recolour": False},
+        "loss": {"hole": 1, "valid": 1, "adversarial": 0.01, "log_error": 0, "propagation": 0},
         "learning_rate": 6e-3,
         "steps": 500,
         "validate_every": 250,
     },
-    **{name: {"model": _PAINTING} for name in ("paper-mini", *_BASELINES)},
+    **{name: {"model": _PAINTING, "loss": {"valid": 1, "propagation": 0}} for name in ("paper-mini", *_BASELINES)},
 }
 
 

@@ -11,7 +11,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from .. import motion, sphere
-from ..masks.drifting import SPEED, drifters, masks_at
+from ..masks.drifting import drifters, masks_at
 from ..motion import CoarseFlow, DepthSource, FlowEstimator
 from ..nets import feature_size
 from ..sphere import size_of
@@ -85,7 +85,7 @@ class ClipSampler:
             frames, depth, hidden = frames.flip(-1), depth.flip(-1), hidden.flip(-1)
             flows, rotations = flows.flip(-1) * sign[:, None, None], rotations * sign * sign[:, None]
 
-        shapes = drifters(random.getrandbits(62), self.data.shapes, self.data.radius, SPEED, STILL_SHAPES)
+        shapes = drifters(random.getrandbits(62), self.data.shapes, self.data.radius, self.data.speed, STILL_SHAPES)
         holes = masks_at(times, size_of(frames), shapes) | hidden
         with_gfcip = torch.tensor(random.random() >= self.data.without_gfcip)
         colours = _colour_change(random) if self.data.recolour else torch.eye(3)

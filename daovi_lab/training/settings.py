@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from .._support.settings import Checked
-from ..masks.drifting import RADIUS
+from ..masks.drifting import RADIUS, SPEED
 from ..nets import (
     Architecture,
     CompletionArchitecture,
@@ -38,6 +38,7 @@ class Data(Checked):
     width: int = Field(default=256, ge=64, le=1024, multiple_of=8)
     shapes: int = Field(default=7, ge=1, le=30)  # masks in each frame
     radius: tuple[float, float] = RADIUS  # the least and the most that a mask has, in degrees
+    speed: tuple[float, float] = SPEED  # likewise, in degrees a frame
     flow: str = "dis"
     depth: str = "motion"  # as for `inpaint`, but a folder holds a folder of maps for each clip
     propagation_frames: int | None = Field(default=None, ge=2, le=200)  # that GFCIP runs through; None: the local ones
@@ -51,6 +52,8 @@ class Data(Checked):
             raise ValueError("data.panoramas is for generated scenes, so it cannot go with data.clips")
         if not 0 < self.radius[0] <= self.radius[1] <= 60:
             raise ValueError("data.radius should be two rising angles, above 0 and up to 60 degrees")
+        if not 0 <= self.speed[0] <= self.speed[1] <= 90:
+            raise ValueError("data.speed should be two rising angles, from 0 to 90 degrees")
         return self
 
 
@@ -65,6 +68,7 @@ class Loss(Checked):
     change: float = Field(default=0, ge=0)
     detail: float = Field(default=0, ge=0)
     flicker: float = Field(default=0, ge=0)
+    propagation: float = Field(default=0, ge=0)
 
 
 class TrainSettings(Checked):
@@ -136,7 +140,9 @@ class TrainSettings(Checked):
         unused = {f"model.{name}" for name in self.model.unused()}
         unused |= {name for name in ("flow_completion", "depth_completion") if f"model.{name}" in unused}
         if not isinstance(self.model, Architecture):
-            unused |= {"data.depth", "data.propagation_frames", "data.without_gfcip", "data.recolour"}
+            unused |= {"data.speed", "data.depth", "data.propagation_frames", "data.without_gfcip", "data.recolour"}
+        if not isinstance(self.model, Architecture) or "model.odafp" in unused:
+            unused.add("loss.propagation")
         if not isinstance(self.model, InpainterArchitecture):
             unused |= {f"loss.{name}" for name in Loss.model_fields}
             unused |= {"discriminator_width", "flow_completion", "depth_completion"}

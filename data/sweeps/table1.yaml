@@ -1,12 +1,13 @@
 # The paper's Table 1. The baselines are our own rewrites, as narrow as DAOVI.
+# An arm can have a learning rate of its own, such as {network: sttn, lr: 2e-3}.
 version: 2
-preset: ablation  # `paper` is the paper's protocol; then also set `data: ODV360`, and delete the rates
+preset: ablation  # `paper` is the paper's protocol; then also set `data: ODV360`
 seeds: 3
 reference: DAOVI
 arms:
-  FuseFormer: {network: fuseformer, lr: 4e-3}
-  STTN: {network: sttn, lr: 4e-3}
-  ProPainter: {network: propainter, lr: 4e-3}
+  FuseFormer: {network: fuseformer}
+  STTN: {network: sttn}
+  ProPainter: {network: propainter}
   DAOVI:
 apart:
   Telea: {method: telea}
