@@ -8,20 +8,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .._support.parameters import start
-    from . import plots
-    from .clips import KnownFilm, by_latitude, known_film
+    from . import alignment, plots
+    from .clips import KnownFilm, MaskedClip, by_latitude, known_film, masked_clip
     from .exercises import check
-    from .inside import recording, taps_at
+    from .inside import arguments_of, recording, taps_at
     from .monitor import Monitor
+    from .reuse import code_from
     from .verdicts import claim, same
 
 __all__ = [
     "KnownFilm",
+    "MaskedClip",
     "Monitor",
+    "alignment",
+    "arguments_of",
     "by_latitude",
     "check",
     "claim",
+    "code_from",
     "known_film",
+    "masked_clip",
     "plots",
     "recording",
     "same",
@@ -31,10 +37,11 @@ __all__ = [
 
 _MODULES = {
     ".._support.parameters": ("start",),
-    ".clips": ("KnownFilm", "by_latitude", "known_film"),
+    ".clips": ("KnownFilm", "MaskedClip", "by_latitude", "known_film", "masked_clip"),
     ".exercises": ("check",),
-    ".inside": ("recording", "taps_at"),
+    ".inside": ("arguments_of", "recording", "taps_at"),
     ".monitor": ("Monitor",),
+    ".reuse": ("code_from",),
     ".verdicts": ("claim", "same"),
 }
 

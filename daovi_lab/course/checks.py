@@ -1,158 +1,113 @@
 """What each exercise must do. The answers come from the package or from brute force, and not from its solution."""
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .. import masks, motion, nets, scenes, sphere
+from .. import masks, motion, scenes, sphere
 from ..experiments.intervals import Interval
 from ..experiments.metrics import decibels
 from ..masks import Recipe
 from ..nets.stereo import omnimvs
 from ..removal import Result, inpaint
-from ..training import losses
-
-Answer = Callable[..., Any]
-Kind = TypeVar("Kind")
-JUDGES: dict[str, Callable[[Answer], None]] = {}
-SIZE = (24, 48)
+from .judging import SIZE, Answer, expect, judge, noise, of_kind, require, turning
 
 
-class Wrong(Exception):
-    """Says what is wrong with an answer."""
-
-
-def _judge(judge: Callable[[Answer], None]) -> None:
-    JUDGES[judge.__name__] = judge
-
-
-def _require(holds: object, complaint: str) -> None:
-    if not holds:
-        raise Wrong(complaint)
-
-
-def _of_kind(result: object, kind: type[Kind]) -> Kind:
-    if not isinstance(result, kind):
-        raise Wrong(f"it should return a {kind.__name__}, not a {type(result).__name__}")
-    return result
-
-
-def _expect(result: Any, expected: Any, situation: str, tolerance: float = 1e-4) -> None:
-    try:
-        got, right = (torch.as_tensor(each).detach().double() for each in (result, expected))
-    except (TypeError, ValueError, RuntimeError):
-        raise Wrong(f"it should return a number or a tensor, not a {type(result).__name__}") from None
-    _require(got.shape == right.shape, f"the shape should be {tuple(right.shape)}, not {tuple(got.shape)}")
-    worst = (got - right).abs().nan_to_num(math.inf).flatten().argmax()
-    found, due = float(got.flatten()[worst]), float(right.flatten()[worst])
-    _require(abs(found - due) <= tolerance, f"{situation}, it gives {found:.4g} where {due:.4g} is right")
-
-
-def _noise(*shape: int, seed: int = 0) -> Tensor:
-    return torch.rand(shape, generator=torch.Generator().manual_seed(seed))
-
-
-def _turning(**degrees: float) -> Tensor:
-    return motion.then_turn(torch.zeros(3, *SIZE), sphere.rotation_matrix(**degrees))
-
-
-@_judge
+@judge
 def remove_tripod(answer: Answer) -> None:
     seen = scenes.render(scenes.make_scene(5, "stand", "sunset"), 0, sphere.Equirectangular((96, 192))).seen
-    holes, tripod = _of_kind(answer(seen.image[None]), Result).holes, (seen.things == 0).numpy()
-    _require(holes.shape[1:] == tripod.shape, "it should work on the frames that it is given")
-    _require(holes[0][tripod].all(), "the tripod's feet stick out of the hole")
-    _require(masks.coverage(holes[0]) < 0.064, "the hole is much larger than the tripod")
+    holes, tripod = of_kind(answer(seen.image[None]), Result).holes, (seen.things == 0).numpy()
+    require(holes.shape[1:] == tripod.shape, "it should work on the frames that it is given")
+    require(holes[0][tripod].all(), "the tripod's feet stick out of the hole")
+    require(masks.coverage(holes[0]) < 0.064, "the hole is much larger than the tripod")
 
 
-@_judge
+@judge
 def changed_pixels(answer: Answer) -> None:
-    result = inpaint(_noise(2, 3, *SIZE), nadir=40, method="telea")
+    result = inpaint(noise(2, 3, *SIZE), nadir=40, method="telea")
     result.after[:], marks = result.before, np.zeros_like(result.holes)
     for mark, change in (((0, 20, 3), (1, 1, 1)), ((1, 22, 9), (0, 0, 1)), ((1, 2, 5), (128, 0, 128))):
         result.after[mark] ^= np.array(change, np.uint8)
         marks[mark] = True
-        _expect(answer(result), marks, f"where {np.count_nonzero(change)} of a pixel's three channels changed")
+        expect(answer(result), marks, f"where {np.count_nonzero(change)} of a pixel's three channels changed")
 
 
-@_judge
+@judge
 def to_lonlat(answer: Answer) -> None:
     for place, situation in (((0.5, 0.0), "on the equator"), ((0.5, 0.7), "above it"), ((-2.5, -0.3), "behind")):
         lonlat = torch.tensor(place)
-        _expect(answer(sphere.lonlat_to_direction(lonlat)), lonlat, f"for a point {situation}")
-    _expect(answer(sphere.pixel_directions(SIZE)), sphere.pixel_to_lonlat(sphere.pixel_grid(SIZE), SIZE), "for a grid")
+        expect(answer(sphere.lonlat_to_direction(lonlat)), lonlat, f"for a point {situation}")
+    expect(answer(sphere.pixel_directions(SIZE)), sphere.pixel_to_lonlat(sphere.pixel_grid(SIZE), SIZE), "for a grid")
 
 
-@_judge
+@judge
 def turn_right(answer: Answer) -> None:
-    image = _noise(3, *SIZE)
+    image = noise(3, *SIZE)
     for degrees in (180, 90, -30):
         turned = sphere.rotate(image, sphere.rotation_matrix(degrees), "nearest")
-        _expect(answer(image, degrees), turned, f"for {degrees}°")
+        expect(answer(image, degrees), turned, f"for {degrees}°")
 
 
-@_judge
+@judge
 def pad_one(answer: Answer) -> None:
-    image = _noise(3, *SIZE)
-    padded, right = _of_kind(answer(image), Tensor), sphere.pad(image, 1)
-    _require(padded.shape == right.shape, f"the shape should be {tuple(right.shape)}, not {tuple(padded.shape)}")
-    _expect(padded[:, 1:-1], right[:, 1:-1], "across the seam")
-    _expect(padded, right, "past a pole")
+    image = noise(3, *SIZE)
+    padded, right = of_kind(answer(image), Tensor), sphere.pad(image, 1)
+    require(padded.shape == right.shape, f"the shape should be {tuple(right.shape)}, not {tuple(padded.shape)}")
+    expect(padded[:, 1:-1], right[:, 1:-1], "across the seam")
+    expect(padded, right, "past a pole")
 
 
-@_judge
+@judge
 def cap_share(answer: Answer) -> None:
     for degrees in (90, 25, 60, 180):
-        _expect(answer(degrees), masks.coverage(sphere.cap((720, 8), degrees).numpy()), f"for {degrees}°", 1e-3)
+        expect(answer(degrees), masks.coverage(sphere.cap((720, 8), degrees).numpy()), f"for {degrees}°", 1e-3)
 
 
-@_judge
+@judge
 def sphere_mean(answer: Answer) -> None:
-    _expect(answer(torch.full((3, *SIZE), 0.5)), [0.5] * 3, "for a flat grey picture")
+    expect(answer(torch.full((3, *SIZE), 0.5)), [0.5] * 3, "for a flat grey picture")
     squares = sphere.pixel_directions((180, 360)).square().movedim(-1, 0)
-    _expect(answer(squares), [1 / 3] * 3, "for the squares of each direction's x, y and z", 1e-3)
+    expect(answer(squares), [1 / 3] * 3, "for the squares of each direction's x, y and z", 1e-3)
 
 
-@_judge
+@judge
 def hole_ws_psnr(answer: Answer) -> None:
-    truth = _noise(3, *SIZE)
-    image = truth + 0.2 * _noise(3, *SIZE, seed=1) * torch.linspace(0, 1, SIZE[0])[:, None]
+    truth = noise(3, *SIZE)
+    image = truth + 0.2 * noise(3, *SIZE, seed=1) * torch.linspace(0, 1, SIZE[0])[:, None]
     for hole, situation in (
         (torch.ones(SIZE, dtype=torch.bool), "everything"),
         (sphere.cap(SIZE, 50, 0, -60), "a cap"),
     ):
-        _expect(
+        expect(
             answer(image, truth, hole), sphere.ws_psnr(image, truth, where=hole), f"if the hole is {situation}", 0.01
         )
 
 
-@_judge
+@judge
 def short_way(answer: Answer) -> None:
     for start, end, step in ((10.0, 13.5, 3.5), (10.0, 4.0, -6.0), (303.0, 1.0, 2.0), (0.5, 301.0, -3.5)):
-        _expect(answer(torch.tensor([start]), torch.tensor([end]), 304), [step], f"from column {start:g} to {end:g}")
+        expect(answer(torch.tensor([start]), torch.tensor([end]), 304), [step], f"from column {start:g} to {end:g}")
 
 
-@_judge
+@judge
 def chain(answer: Answer) -> None:
-    first, second = _turning(yaw=30), _turning(pitch=25)
+    first, second = turning(yaw=30), turning(pitch=25)
     both = motion.then_turn(first, sphere.rotation_matrix(pitch=25))
-    _expect(answer(first, torch.zeros_like(first)), first, "when the second flow is still", 0.01)
-    _expect(answer(first, second), both, "for a turn and then a tilt", 0.01)
+    expect(answer(first, torch.zeros_like(first)), first, "when the second flow is still", 0.01)
+    expect(answer(first, second), both, "for a turn and then a tilt", 0.01)
 
 
-@_judge
+@judge
 def best_rotation(answer: Answer) -> None:
-    start, rotation = sphere.normalise(_noise(40, 3) - 0.3), sphere.rotation_matrix(40, 20, -10)
-    _expect(answer(start, sphere.turn(start, rotation)), rotation, "for directions that only turn", 1e-3)
-    end = sphere.normalise(sphere.turn(start, rotation) + 0.3 * _noise(40, 3, seed=1))
-    _expect(answer(start, end), sphere.fit_rotation(start, end, torch.ones(40)), "with noise", 1e-3)
+    start, rotation = sphere.normalise(noise(40, 3) - 0.3), sphere.rotation_matrix(40, 20, -10)
+    expect(answer(start, sphere.turn(start, rotation)), rotation, "for directions that only turn", 1e-3)
+    end = sphere.normalise(sphere.turn(start, rotation) + 0.3 * noise(40, 3, seed=1))
+    expect(answer(start, end), sphere.fit_rotation(start, end, torch.ones(40)), "with noise", 1e-3)
 
 
-@_judge
+@judge
 def haversine(answer: Answer) -> None:
     for start, end, tolerance in (
         ((0, 0), (90, 0), 1e-4),
@@ -161,33 +116,33 @@ def haversine(answer: Answer) -> None:
     ):
         a, b = (torch.tensor([place], dtype=torch.float32).deg2rad() for place in (start, end))
         angle = sphere.geodesic_distance(*(sphere.lonlat_to_direction(each.double()) for each in (a, b)))
-        _expect(answer(a, b), angle, f"from {start} to {end}, in degrees", tolerance)
+        expect(answer(a, b), angle, f"for the angle in radians from {start}° to {end}°", tolerance)
 
 
-@_judge
+@judge
 def columns_allowed(answer: Answer) -> None:
     for epsilon, latitude, width in ((0.4, 0, 304), (0.4, 60, 304), (0.2, -80, 3840)):
         ends = sphere.lonlat_to_direction(torch.tensor([[0, latitude], [360 / width, latitude]]).double().deg2rad())
         columns = epsilon / sphere.geodesic_distance(*ends).rad2deg()
-        _expect(answer(epsilon, latitude, width), columns, f"at latitude {latitude}°, {width} wide", 0.01)
+        expect(answer(epsilon, latitude, width), columns, f"at latitude {latitude}°, {width} wide", 0.01)
 
 
-@_judge
+@judge
 def sweep_forward(answer: Answer) -> None:
-    frames = torch.stack([_noise(3, *SIZE).roll(t, -1) for t in range(4)])
+    frames = torch.stack([noise(3, *SIZE).roll(t, -1) for t in range(4)])
     holes = sphere.cap(SIZE, 30, 0, 0).repeat(4, 1, 1)
-    flows = motion.Motion(_turning(yaw=7.5).expand(3, -1, -1, -1), _turning(yaw=-7.5).expand(3, -1, -1, -1))
-    left = _of_kind(answer(frames * ~holes[:, None], holes, flows), Tensor)
-    _require(left.shape == holes.shape, f"the shape should be {tuple(holes.shape)}, not {tuple(left.shape)}")
+    flows = motion.Motion(turning(yaw=7.5).expand(3, -1, -1, -1), turning(yaw=-7.5).expand(3, -1, -1, -1))
+    left = of_kind(answer(frames * ~holes[:, None], holes, flows), Tensor)
+    require(left.shape == holes.shape, f"the shape should be {tuple(holes.shape)}, not {tuple(left.shape)}")
     # The scene slides one column a frame, so a pixel stays unfilled only if its spot was hidden all along.
     for t in range(4):
         right = torch.stack([holes[t - back].roll(back, -1) for back in range(t + 1)]).all(0)
-        _require(
+        require(
             torch.equal(left[t], right), f"frame {t} should have {right.sum()} unfilled pixels, not {left[t].sum()}"
         )
 
 
-@_judge
+@judge
 def blur_after(answer: Answer) -> None:
     for shift, steps in ((0.5, 1), (0.5, 16), (0.2, 9), (2.3, 10), (3.0, 12)):
         columns = torch.arange(200.0)
@@ -195,143 +150,106 @@ def blur_after(answer: Answer) -> None:
         for _ in range(steps):
             spot = np.interp(columns - shift, columns, spot)
         spread = np.cov(columns, aweights=spot, ddof=0) ** 0.5
-        _expect(answer(shift, steps), spread, f"for {steps} shifts of {shift:g} pixels", 1e-3)
+        expect(answer(shift, steps), spread, f"for {steps} shifts of {shift:g} pixels", 1e-3)
 
 
-@_judge
+@judge
 def ring(answer: Answer) -> None:
     for inner, outer in ((10, 30), (40, 46)):
-        hole = _of_kind(answer(inner, outer), Recipe).masks((90, 180), 1)[0]
-        _require(not (hole & sphere.cap((90, 180), inner)).any(), "the middle should be left as it is")
+        hole = of_kind(answer(inner, outer), Recipe).masks((90, 180), 1)[0]
+        require(not (hole & sphere.cap((90, 180), inner)).any(), "the middle should be left as it is")
         right = sphere.cap((90, 180), outer) & ~sphere.cap((90, 180), inner)
-        _require(torch.equal(hole, right), f"the hole should be all that lies {inner}° to {outer}° from the nadir")
+        require(torch.equal(hole, right), f"the hole should be all that lies {inner}° to {outer}° from the nadir")
 
 
-@_judge
+@judge
 def long_way_round(answer: Answer) -> None:
-    holes = _of_kind(answer(), Recipe).masks((90, 180), 31)
+    holes = of_kind(answer(), Recipe).masks((90, 180), 31)
     for frame in (0, 30, 15, 5, 25):
         right = sphere.cap((90, 180), 10, 10 * frame - 150, 0)
-        _require((holes[frame] ^ right).sum() < 12, f"in frame {frame} the cap should be at {10 * frame - 150}°")
+        require((holes[frame] ^ right).sum() < 12, f"in frame {frame} the cap should be at {10 * frame - 150}°")
 
 
-@_judge
+@judge
 def overlap(answer: Answer) -> None:
     for a, b, situation in ((30, 30, "equal caps"), (30, 60, "a cap within another, at the nadir")):
         small, large = sphere.cap((90, 180), a), sphere.cap((90, 180), b)
-        _expect(answer(small, large), masks.coverage(small.numpy()) / masks.coverage(large.numpy()), f"for {situation}")
-    _expect(answer(sphere.cap((90, 180), 90), sphere.cap((90, 180), 90, 0, 0)), 1 / 3, "for two crossed halves")
+        expect(answer(small, large), masks.coverage(small.numpy()) / masks.coverage(large.numpy()), f"for {situation}")
+    expect(answer(sphere.cap((90, 180), 90), sphere.cap((90, 180), 90, 0, 0)), 1 / 3, "for two crossed halves")
 
 
-@_judge
-def mix_branches(answer: Answer) -> None:
-    branches = _noise(4, 5, 3, 6)
-    _expect(answer(branches, torch.zeros(4, 5)), branches.mean(0), "with equal logits")
-    favourites = torch.tensor([2, 0, 3, 3, 1])
-    logits = 30.0 * (torch.arange(4)[:, None] == favourites)
-    _expect(answer(branches, logits), branches[favourites, range(5)], "when each channel prefers one branch")
-
-
-@_judge
-def one_output(answer: Answer) -> None:
-    with torch.random.fork_rng([]), torch.no_grad():
-        torch.manual_seed(0)
-        layer, features, offsets = nets.DeformableConv(4), _noise(1, 4, *SIZE), 4 * _noise(1, 1, 9, 2, *SIZE) - 2
-        places = layer.places(offsets)[0, 0, :, 10, 20]
-        for modulation, situation in ((torch.ones(1, 1, 9, *SIZE), "of 1"), (_noise(1, 1, 9, *SIZE), "that varies")):
-            right = layer(features, offsets, modulation)[0, :, 10, 20] - layer.kernel.get_parameter("bias")
-            given = (features[0], places, modulation[0, 0, :, 10, 20], layer.kernel.weight.detach().flatten(2))
-            _expect(answer(*given), right, f"with a modulation {situation}")
-
-
-@_judge
-def hole_l1(answer: Answer) -> None:
-    truth, holes = _noise(2, 3, *SIZE), torch.stack([sphere.cap(SIZE, 50), sphere.cap(SIZE, 20, 0, 0)])
-    _expect(answer(truth + 0.1, truth, holes), 0.1, "when every value is 0.1 too bright")
-    result = truth + (_noise(2, 3, *SIZE, seed=1) - 0.5) * torch.linspace(0, 1, SIZE[0])[:, None]
-    _expect(answer(result, truth, holes), losses.l1(result[None], truth[None], holes[None])[0] / 2, "for uneven errors")
-
-
-@_judge
+@judge
 def averaging_gap(answer: Answer) -> None:
     for errors in ([25.0, 25.0], [1.0, 100.0], [3.0, 40.0, 700.0]):
         gap = np.mean([decibels(error) for error in errors]) - decibels(float(np.mean(errors)))
-        _expect(answer(torch.tensor(errors)), gap, f"for the errors {errors}")
+        expect(answer(torch.tensor(errors)), gap, f"for the errors {errors}")
 
 
-@_judge
+@judge
 def paired_margin(answer: Answer) -> None:
-    first = 20 + 15 * _noise(8)
-    second = first + _noise(8, seed=1)
-    _expect(answer(first, second, 2.3646), Interval.of((first - second).tolist()).margin, "for eight clips", 1e-3)
+    first = 20 + 15 * noise(8)
+    second = first + noise(8, seed=1)
+    expect(answer(first, second, 2.3646), Interval.of((first - second).tolist()).margin, "for eight clips", 1e-3)
 
 
-@_judge
-def mirror_flow(answer: Answer) -> None:
-    for degrees, situation in (({"yaw": 10.0}, "a turn"), ({"pitch": 3.0, "roll": 2.0}, "a tilt and a lean")):
-        mirrored = {axis: angle if axis == "pitch" else -angle for axis, angle in degrees.items()}
-        flow, right = (motion.to_pixels(_turning(**each)) for each in (degrees, mirrored))
-        _expect(answer(flow), right, f"for {situation}", 0.01)
-
-
-@_judge
+@judge
 def seed_margin(answer: Answer) -> None:
-    paired = _noise(3, 8) + _noise(3, 1, seed=1)
+    paired = noise(3, 8) + noise(3, 1, seed=1)
     right = Interval.of(row.mean().item() for row in paired).margin
-    _expect(answer(paired, 4.3027), right, "for three seeds and eight clips", 1e-3)
+    expect(answer(paired, 4.3027), right, "for three seeds and eight clips", 1e-3)
 
 
-@_judge
+@judge
 def seeds_needed(answer: Answer) -> None:
     for effect, spread in ((0.12, 0.13), (0.5, 0.3), (0.05, 0.21)):
         enough = next(count for count in range(1, 1000) if 2 * spread / math.sqrt(count) <= effect)
-        _expect(answer(effect, spread), enough, f"for an effect of {effect} and a spread of {spread}")
+        expect(answer(effect, spread), enough, f"for an effect of {effect} and a spread of {spread}")
 
 
-@_judge
+@judge
 def cap_for(answer: Answer) -> None:
     for reach, height in ((0.4, 1.0), (0.5, 0.6)):
         angle = sphere.geodesic_distance(torch.tensor([reach, height, 0]), torch.tensor([0.0, 1, 0])).rad2deg()
-        _expect(answer(reach, height), angle, f"for feet at {reach} m and a lens at {height} m", 0.01)
+        expect(answer(reach, height), angle, f"for feet at {reach} m and a lens at {height} m", 0.01)
 
 
-@_judge
+@judge
 def flicker_ratio(answer: Answer) -> None:
     hole = sphere.cap(SIZE, 40).numpy()
     steps = np.where(hole, 6, 2)[..., None].repeat(3, -1)
     frames = np.stack([100 + steps * (t % 2) for t in range(5)]).astype(np.uint8)
-    _expect(answer(frames, hole), 3, "when the hole goes up and down by 6 levels and the rest by 2")
+    expect(answer(frames, hole), 3, "when the hole goes up and down by 6 levels and the rest by 2")
 
 
-@_judge
+@judge
 def parallax(answer: Answer) -> None:
     for baseline, distance in ((0.3, 2.0), (0.85, 0.9)):
         rays = torch.tensor([[baseline / 2, 0, distance], [-baseline / 2, 0, distance]])
         angle = sphere.geodesic_distance(*rays).rad2deg()
-        _expect(answer(baseline, distance), angle, f"for cameras {baseline} m apart and {distance} m away", 0.01)
+        expect(answer(baseline, distance), angle, f"for cameras {baseline} m apart and {distance} m away", 0.01)
 
 
-@_judge
+@judge
 def equidistant_pixel(answer: Answer) -> None:
-    directions = sphere.normalise(_noise(20, 3) - 0.5)
+    directions = sphere.normalise(noise(20, 3) - 0.5)
     right = sphere.KannalaBrandt((1, 1), (120, 120), (0, 0)).project(directions)
-    _expect(answer(directions, 120), right, "for directions in front of the lens and behind it", 0.01)
+    expect(answer(directions, 120), right, "for directions in front of the lens and behind it", 0.01)
 
 
-@_judge
+@judge
 def parabola_shift(answer: Answer) -> None:
     for lowest in (0.3, -0.45):
         costs = [2 + 3 * (step - lowest) ** 2 for step in (-1, 0, 1)]
-        _expect(answer(*costs), lowest, "for the costs {:.2f}, {:.2f} and {:.2f}".format(*costs))
+        expect(answer(*costs), lowest, "for the costs {:.2f}, {:.2f} and {:.2f}".format(*costs))
 
 
-@_judge
+@judge
 def soft_argmin(answer: Answer) -> None:
-    costs = 6 * _noise(9, 2, 3)
-    _expect(answer(costs), 8 * omnimvs.soft_argmin(costs[None])[0], "for nine spheres")
+    costs = 6 * noise(9, 2, 3)
+    expect(answer(costs), 8 * omnimvs.soft_argmin(costs[None])[0], "for nine spheres")
 
 
-@_judge
+@judge
 def blend_opposites(answer: Answer) -> None:
-    front, back, logit = _noise(4, 5), _noise(4, 5, seed=1), 4 * _noise(5, seed=2) - 2
-    _expect(answer(front, back, logit), torch.lerp(back, front, logit.sigmoid()), "for four channels of five cells")
+    front, back, logit = noise(4, 5), noise(4, 5, seed=1), 4 * noise(5, seed=2) - 2
+    expect(answer(front, back, logit), torch.lerp(back, front, logit.sigmoid()), "for four channels of five cells")

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .. import scenes, sphere
+from .. import masks, motion, scenes, sphere
 from .._support.threads import parallel_map
+from ..inpainting.staged import Pairs, Staged
 from ..motion import Motion
+from ..nets import Inpainter
 
 BANDS = (90, 70, 45, 20, -20, -45, -70, -90)
 
@@ -30,8 +33,35 @@ def known_film(frames: int, width: int = 304, gait: str = "walk", seed: int = 5,
     backward = parallel_map(lambda t: views[t + 1].flow(t / rate, clean=True), range(frames - 1))
     layers = ((view.seen.image, view.clean.image, view.hole, view.clean.depth, view.rotation) for view in views)
     seen, clean, holes, depth, poses = map(torch.stack, zip(*layers, strict=True))
-    motion = Motion(torch.stack(forward), torch.stack(backward))
-    return KnownFilm(seen, clean, holes, motion, depth, poses[1:].mT @ poses[:-1])
+    flows = Motion(torch.stack(forward), torch.stack(backward))
+    return KnownFilm(seen, clean, holes, flows, depth, poses[1:].mT @ poses[:-1])
+
+
+@dataclass(frozen=True, repr=False)
+class MaskedClip:
+    """A clip under masks, with the flow that could be measured without looking under them."""
+
+    truth: Tensor  # (T, 3, H, W)
+    holes: Tensor  # (T, H, W)
+    masked: Tensor  # (T, 3, H, W): with the holes filled smoothly
+    pairs: Pairs
+
+    def inputs(self, network: Inpainter) -> Any:
+        """All that comes before the encoder of this network, as a batch of one clip."""
+        return Staged(network, self.masked, self.holes, self.pairs).inputs(range(len(self.holes)))
+
+    def score(self, frames: Tensor) -> Tensor:
+        """The WS-PSNR in the holes of a result (T, 3, H, W), as the mean over its frames."""
+        return sphere.ws_psnr(frames.clamp(0, 1), self.truth, where=self.holes).mean()
+
+
+def masked_clip(frames: int, width: int = 304, seed: int = 5) -> MaskedClip:
+    """A walk across a square at 15 frames a second, under masks that drift quickly enough to uncover things."""
+    truth = scenes.film(scenes.make_scene(seed, "walk", "sunset"), frames, width, rate=15).clean
+    holes = masks.random_masks(frames, sphere.size_of(truth), seed, count=7, radius=(10, 22), speed=(3, 6), still=0)
+    masked = sphere.fill_smoothly(truth * ~holes[:, None], ~holes[:, None])
+    pairs = parallel_map(lambda t: motion.measure(masked[t : t + 2], holes[t : t + 2], motion.dis), range(frames - 1))
+    return MaskedClip(truth, holes, masked, pairs)
 
 
 def by_latitude(values: Tensor) -> dict[str, float]:

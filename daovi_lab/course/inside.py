@@ -14,7 +14,7 @@ from ..show import BLUE, RED, YELLOW, Table
 from ..show.pictures import Picture
 from .plots import dots
 
-GROUPS = {"red": RED, "blue": BLUE}  # the first groups of channels, which are all that the small presets have
+GROUPS = {"red": RED, "blue": BLUE}  # only the first groups of channels are drawn, or the dots would hide the picture
 FOV = 45  # degrees
 
 
@@ -30,10 +30,27 @@ def recording(**parts: nn.Module) -> Iterator[dict[str, Any]]:
         yield kept
 
 
+def arguments_of(part: nn.Module, network: nn.Module, inputs: Any) -> tuple[Any, ...]:
+    """What a `part` of a network is last called with, while the network runs on `inputs`."""
+    calls: list[tuple[Any, ...]] = []
+    with part.register_forward_pre_hook(lambda _, arguments: calls.append(arguments)):
+        network(inputs)
+    return calls[-1]
+
+
 def taps_at(
-    longitude: float, latitude: float, sampling: Sampling, flow: Tensor, frame: Tensor, neighbour: Tensor
+    longitude: float,
+    latitude: float,
+    sampling: Sampling,
+    flow: Tensor,
+    frame: Tensor,
+    neighbour: Tensor,
+    usual: Sampling | None = None,
 ) -> dict[str, Picture | Table]:
-    """Where one feature pixel of a `frame` reads its `neighbour`, both (3, H, W). `flow` (2, h, w) is in pixels."""
+    """Where one feature pixel of a `frame` reads its `neighbour`, both (3, H, W). `flow` (2, h, w) is in pixels.
+
+    With `usual`, the table also says how far `sampling` is from that.
+    """
     height, width = size = sphere.size_of(flow)
     clicked = sphere.lonlat_to_pixel(torch.tensor([longitude, latitude]).deg2rad(), size).round()
     x, y = int(clicked[0]) % width, int(clicked[1].clamp(0, height - 1))
@@ -48,6 +65,10 @@ def taps_at(
         "mean guidance of offsets": guidance[..., :2].mean((1, 2)),
         "mean guidance of modulation": guidance[..., 2].mean(1),
     }
+    if usual:
+        moved = (sampling.offsets - usual.offsets)[0, ..., y, x].norm(dim=-1)
+        figures["taps moved by the switches (pixels)"] = moved.mean(1)
+        figures["modulation changed by them"] = (modulation - usual.modulation[0, :, :, y, x]).abs().mean(1)
     marks = zip(taps, 1 + 9 * modulation, GROUPS.values(), strict=False)
     aim = sphere.direction_to_lonlat(here[0]).rad2deg().tolist()
     return {

@@ -3,13 +3,14 @@
 import os
 import time
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from IPython.display import HTML, display
 
 from ..media.stills import read_image
 from ..show import Gallery
-from ..training.run_folder import Record
+from ..training.run_folder import Record, RunFolder, stored_settings
 from .plots import curves
 
 POINTS = 60  # of the loss curve; each is the mean of the steps since the last
@@ -17,14 +18,28 @@ PAUSE = 4.0  # seconds between drawings, or a hundredth of the time so far
 
 
 class Monitor:
-    """Pass one to `train` as its `report`. It needs no widgets, so it also draws under papermill."""
+    """Pass one to `train` as its `report`. It needs no widgets, so it also draws under papermill.
+
+    Inside `with Monitor(folder) as monitor:`, an interrupt still stops the notebook, but with a note and no traceback.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder, self.log, self._drawn = Path(folder), list[Record](), 0.0
+        self.folder, self.log, self._drawn = Path(folder).expanduser(), list[Record](), 0.0
         self._output = display(HTML("Preparing examples…"), display_id=True)
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            notes = getattr(error, "__notes__", ["Stopped before the first step. Run it again to go on."])
+            error._render_traceback_ = lambda: notes  # type: ignore[attr-defined]  # IPython shows this instead
+
     def __call__(self, record: Record) -> None:
-        self.log.append(record)
+        if self.log:
+            self.log.append(record)
+        else:  # the run's own log has this record and, if the run was resumed, all earlier ones
+            self.log = RunFolder(self.folder, stored_settings(self.folder)).records()
         if "validation" in record or time.monotonic() - self._drawn > max(PAUSE, record["seconds"] / 100):
             self.show(self.log)
 
