@@ -13,13 +13,13 @@ from torch import Tensor
 from .. import motion, sphere
 from ..experiments.intervals import Interval
 from ..show import Gallery, Table
-from ..sphere import Size
 from .plots import curves
 
 SIZE = (24, 48)
 WAVES = 8  # in each channel of a scene
 TURN = 3.0  # degrees round each axis, as a standard deviation
 STEP = 0.25  # how far the camera moves, as a share of the distance to the near things
+NEAR_SEAM = 4  # columns on each side: as far as four convolutions carry the seam's effect
 
 
 class Pairs(NamedTuple):
@@ -49,11 +49,6 @@ def _colours(directions: Tensor, seed: int) -> Tensor:
     return 0.5 + 0.2 * _waves(directions, 3, 3.0, seed)
 
 
-def wave_panorama(size: Size, seed: int) -> Tensor:
-    """One scene of broad waves, (3, H, W) in 0 to 1."""
-    return (0.5 + 0.2 * _waves(sphere.pixel_directions(size)[None], 3, 2.0, seed)[0]).clamp(0, 1)
-
-
 def turning_pairs(count: int, seed: int) -> Pairs:
     """The camera turns by a few degrees, and the given flow misses that: it is zero."""
     angles = TURN * torch.randn(3, count, generator=torch.Generator().manual_seed(2 * seed))
@@ -77,14 +72,14 @@ def parallax_pairs(count: int, seed: int) -> Pairs:
 
 
 def by_region(errors: Tensor) -> dict[str, Tensor]:
-    """The mean (...) of errors (..., h, w) in three bands of latitude, and in the two columns at the seam."""
+    """The mean (...) of errors (..., h, w) in the two columns at the seam, and in three bands away from it."""
     latitudes = sphere.row_latitudes(errors.shape[-2]).rad2deg().abs()
     rows = {
         "0° to 30°": latitudes < 30,
         "30° to 60°": (latitudes >= 30) & (latitudes < 60),
         "60° to 90°": latitudes >= 60,
     }
-    means = {name: errors[..., band, :].mean((-2, -1)) for name, band in rows.items()}
+    means = {name: errors[..., band, NEAR_SEAM:-NEAR_SEAM].mean((-2, -1)) for name, band in rows.items()}
     return means | {"seam": errors[..., latitudes < 60, :][..., [0, -1]].mean((-2, -1))}
 
 
