@@ -11,9 +11,7 @@ if TYPE_CHECKING:
     from . import alignment, plots
     from .clips import KnownFilm, MaskedClip, by_latitude, known_film, masked_clip
     from .exercises import check
-    from .inside import arguments_of, recording, taps_at
-    from .monitor import Monitor
-    from .reuse import code_from
+    from .networks import Monitor, arguments_of, code_from, recording, taps_at
     from .verdicts import claim, same
 
 __all__ = [
@@ -39,9 +37,7 @@ _MODULES = {
     ".._support.parameters": ("start",),
     ".clips": ("KnownFilm", "MaskedClip", "by_latitude", "known_film", "masked_clip"),
     ".exercises": ("check",),
-    ".inside": ("arguments_of", "recording", "taps_at"),
-    ".monitor": ("Monitor",),
-    ".reuse": ("code_from",),
+    ".networks": ("Monitor", "arguments_of", "code_from", "recording", "taps_at"),
     ".verdicts": ("claim", "same"),
 }
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .. import motion, nets, sphere
 from ..training import losses
-from .judging import SIZE, Answer, expect, judge, noise, of_kind, require, turning
+from .verdicts import SIZE, Answer, expect, judge, noise, of_kind, require, turning
 
 
 @judge

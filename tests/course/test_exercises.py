@@ -7,7 +7,7 @@ import pytest
 
 from daovi_lab import InputError, course
 from daovi_lab.course import copies
-from daovi_lab.course.judging import JUDGES
+from daovi_lab.course.verdicts import JUDGES
 
 # A slip that a student might well make: what in the solution it replaces, and by what.
 SLIPS = {
@@ -65,6 +65,25 @@ SLIPS = {
     "averaging_gap": [("10 * ", "20 * "), (".log10()", ".log()")],
     "paired_margin": [("(first - second).std()", "(first.var() + second.var()).sqrt()"), (" ** 0.5", "")],
     "mirror_flow": [(" * torch.tensor([-1, 1])[:, None, None]", ""), ("flow.flip(-1)", "flow")],
+    "read_slope": [("int(x // 1)", "int(x)"), ("[by_x, by_y]", "[by_y, by_x]"), ("(1 - r) * (b - a) + r * (d - c)", "b - a")],
+    "masked_attention": [(".where(allowed, 0)", ""), ("-torch.inf", "0"), (" / q.shape[1] ** 0.5", "")],
+    "merge_attention": [
+        ("(first_log_total - second_log_total).sigmoid()", "(first_log_total / (first_log_total + second_log_total))"),
+        ("(first_log_total - second_log_total).sigmoid()", "(first_log_total.exp() / (first_log_total.exp() + second_log_total.exp()))"),
+    ],
+    "receptive_field": [("dilation * spacing", "dilation * spacing * stride"), ("dilation * ", "")],
+    "join_passes": [("torch.minimum(rising, rising.flip(0))", "torch.ones(length)"), (" / total", "")],
+    "pad_flow": [("[1, -1]", "[1, 1]"), ("[1, -1]", "[-1, -1]")],
+    "flow_from_depth": [("known = ~hole", "known = hole | ~hole"), ("inverse_depth[..., None, None] * ", "")],
+    "matched_width": [(" + mixing", ""), ("-(-(branches", "((branches")],
+    "tangent_taps": [("steps - taps", "steps"), ("(steps[:, 0] + size[1] / 2) % size[1] - size[1] / 2", "steps[:, 0]")],
+    "best_guess": [("levels[so_far >= 0.5][0]", "levels.median()"), ("chances[order]", "chances")],
+    "accumulate_gradient": [(" * len(x) / len(inputs)", ""), ("len(x) / len(inputs)", "at_once / len(inputs)")],
+    "heading": [(" * ((before - after) @ path).sum().sign()", ""), ("Vh[-1]", "Vh[0]")],
+    "best_threshold": [("sphere.area_weights(len(error))", "1.0"), ("values[-1:] + 1", "values[-1:]")],
+    "nearest_source": [("< best.abs()", "<= best.abs()"), ("holes[k,", "holes[t,")],
+    "triangulate": [("torch.eye(3) - ", "torch.eye(3) + "), (".sum(0)", "[:2].sum(0)")],
+    "path_costs": [("[wall, last[:-1]]", "[last[-1:], last[:-1]]"), (".minimum(last.min() + p2)", "")],
 }
 
 
@@ -92,8 +111,8 @@ def verdict(name, source):
     return course.check(names[name])
 
 
-def test_every_lesson_has_two_or_three_and_every_check_is_used():
-    assert {len(list(exercises_of(lesson))) for lesson in copies.lessons()} <= {2, 3}
+def test_every_lesson_has_two_to_four_and_every_check_is_used():
+    assert {len(list(exercises_of(lesson))) for lesson in copies.lessons()} <= {2, 3, 4}
     assert EXERCISES.keys() == JUDGES.keys() == SLIPS.keys()
 
 
