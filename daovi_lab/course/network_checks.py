@@ -167,6 +167,7 @@ def best_guess(answer: Answer) -> None:
         (torch.ones(9), "for equal chances"),
         (noise(9, seed=1) ** 3, "for unequal chances"),
         (colours**4, "when bright colours are far more likely"),
+        *((chances, "when one colour is almost certain") for chances in torch.eye(9) + 0.01),
     ):
         errors = (colours[:, None] - colours).abs() @ chances
         expect(answer(colours, chances / chances.sum()), colours[errors.argmin()], situation)

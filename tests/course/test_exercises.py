@@ -65,11 +65,18 @@ SLIPS = {
     "averaging_gap": [("10 * ", "20 * "), (".log10()", ".log()")],
     "paired_margin": [("(first - second).std()", "(first.var() + second.var()).sqrt()"), (" ** 0.5", "")],
     "mirror_flow": [(" * torch.tensor([-1, 1])[:, None, None]", ""), ("flow.flip(-1)", "flow")],
-    "read_slope": [("int(x // 1)", "int(x)"), ("[by_x, by_y]", "[by_y, by_x]"), ("(1 - r) * (b - a) + r * (d - c)", "b - a")],
+    "read_slope": [
+        ("int(x // 1)", "int(x)"),
+        ("[by_x, by_y]", "[by_y, by_x]"),
+        ("(1 - r) * (b - a) + r * (d - c)", "b - a"),
+    ],
     "masked_attention": [(".where(allowed, 0)", ""), ("-torch.inf", "0"), (" / q.shape[1] ** 0.5", "")],
     "merge_attention": [
         ("(first_log_total - second_log_total).sigmoid()", "(first_log_total / (first_log_total + second_log_total))"),
-        ("(first_log_total - second_log_total).sigmoid()", "(first_log_total.exp() / (first_log_total.exp() + second_log_total.exp()))"),
+        (
+            "(first_log_total - second_log_total).sigmoid()",
+            "(first_log_total.exp() / (first_log_total.exp() + second_log_total.exp()))",
+        ),
     ],
     "receptive_field": [("dilation * spacing", "dilation * spacing * stride"), ("dilation * ", "")],
     "join_passes": [("torch.minimum(rising, rising.flip(0))", "torch.ones(length)"), (" / total", "")],

@@ -1,4 +1,4 @@
-"""The lessons under papermill, with their `quick` parameter."""
+"""The lessons under papermill. Each runs once, in full, with its default parameters."""
 
 import re
 import subprocess
@@ -20,10 +20,13 @@ LESSONS = {path.stem: path for path in copies.lessons()}
 
 @pytest.fixture(scope="module")
 def ran():
-    with ThreadPoolExecutor(2) as pool:
-        return dict(
-            zip(LESSONS, pool.map(lambda path: book.run_lesson(path, quick=True), LESSONS.values()), strict=True)
-        )
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(2) as pool:
+        patch.setenv("OMP_NUM_THREADS", "1")  # two kernels share the cores
+        return dict(zip(LESSONS, pool.map(book.run_lesson, LESSONS.values()), strict=True))
+
+
+def number_of(name):
+    return name.partition("_")[0]
 
 
 def outputs(notebook):
@@ -39,7 +42,7 @@ def test_a_lesson_is_stored_clean_and_begins_as_they_all_do(name):
     notebook = nbformat.read(LESSONS[name], 4)
     heading, parameters, imports = notebook.cells[:3]
     assert not outputs(notebook)
-    assert re.match(rf"# {name[:2]} · .*\n\n\*\*Goal:\*\*.*\n\n\*\*Time:\*\*", heading.source)
+    assert re.match(rf"# {number_of(name)} · .*\n\n\*\*Goal:\*\*.*\n\n\*\*Time:\*\*", heading.source)
     assert parameters.metadata.tags == ["parameters"]
     assert "\ncourse.start()" in imports.source
     links = re.findall(r"\]\((\w+)\.ipynb\)", "".join(cell.source for cell in notebook.cells))
@@ -53,6 +56,11 @@ def test_a_lesson_runs_through_with_its_exercises_unsolved_and_warns_of_nothing(
     assert [output.text for output in outputs(ran[name]) if output.get("name") == "stderr"] == []
 
 
+@pytest.mark.parametrize("name", LESSONS)
+def test_a_lessons_claims_are_borne_out(ran, name):
+    assert book.refuted(ran[name]) == []
+
+
 def test_a_misspelt_parameter_fails_and_false_is_not_true(tmp_path):
     command = [sys.executable, "-m", "papermill", LESSONS["02_distortion_maps"], tmp_path / "out.ipynb", "-p"]
     misspelt = subprocess.run([*command, "qiuck", "true"], capture_output=True, text=True, cwd=tmp_path)
@@ -63,11 +71,11 @@ def test_a_misspelt_parameter_fails_and_false_is_not_true(tmp_path):
         checked({"seed": 5}, {"seed": "five"})
 
 
-def test_the_masks_lesson_replays_a_recipe(ran):
+def test_the_masks_lesson_replays_a_recipe():
     replayed = book.run_lesson(LESSONS["06_masks"], quick="true", mask=str(ROOT / "data/masks/every-shape.json"))
-    own, given = (re.search("<Result.*", text_of(notebook))[0] for notebook in (ran["06_masks"], replayed))
+    given = re.search("<Result.*", text_of(replayed))[0]
     film = demo_film(3, 96)
-    assert own != given == repr(inpaint(film.frames, ROOT / "data/masks/every-shape.json", method="propagate"))
+    assert given == repr(inpaint(film.frames, ROOT / "data/masks/every-shape.json", method="propagate"))
 
 
 def test_one_parameter_makes_the_training_lesson_the_papers_run(tmp_path):
@@ -75,7 +83,8 @@ def test_one_parameter_makes_the_training_lesson_the_papers_run(tmp_path):
         (tmp_path / part / "HR").mkdir(parents=True)
         save_frames(pan(4, step=1), tmp_path / part / "HR" / "000")
     notebook = book.run_lesson(LESSONS["08_training"], quick=True, odv360=str(tmp_path))
-    assert re.search(r"runs/paper-0-quick.model.safetensors after 2 steps", text_of(notebook))
+    assert re.search(rf"paper-{tmp_path.name}-0-quick.model.safetensors after 2 steps", text_of(notebook))
+    assert f"The validation clips in {tmp_path.name!r}" in text_of(notebook)
 
 
 def test_a_claim_that_fails_is_found():
@@ -100,7 +109,7 @@ def test_the_book_works_with_no_kernel_and_no_network(ran, tmp_path):
         expect(page.get_by_role("button", name="Nadir").first).to_be_visible()
         for name in list(LESSONS)[1:]:
             page.locator(f"main a[href='{name}.html']").last.click()
-            expect(page.locator("h1")).to_contain_text(name[:2])
+            expect(page.locator("h1")).to_contain_text(number_of(name))
             expect(page.locator("main math").first).to_be_visible()
             assert not re.search(r"\$|\\[a-z]{2}", "".join(page.locator(".text_cell_render").all_inner_texts()))
             if name == "01_erp_geometry":
