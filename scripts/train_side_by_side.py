@@ -1,4 +1,4 @@
-"""Train many small runs on one GPU at once, as the shipped tables were.
+"""Train many small runs on one GPU at once. So far it has run only on a CPU, without graphs.
 
     python scripts/train_side_by_side.py RUNS.json OUTPUT
 
