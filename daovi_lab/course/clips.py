@@ -58,7 +58,7 @@ class MaskedClip:
 def masked_clip(frames: int, width: int = 304, seed: int = 5) -> MaskedClip:
     """A walk across a square at 15 frames a second, under masks that drift quickly enough to uncover things."""
     truth = scenes.film(scenes.make_scene(seed, "walk", "sunset"), frames, width, rate=15).clean
-    holes = masks.random_masks(frames, sphere.size_of(truth), seed, count=7, radius=(10, 22), speed=(3, 6), still=0)
+    holes = masks.random_masks(frames, sphere.size_of(truth), seed, count=12, radius=(7, 16), speed=(5, 9), still=0)
     masked = sphere.fill_smoothly(truth * ~holes[:, None], ~holes[:, None])
     pairs = parallel_map(lambda t: motion.measure(masked[t : t + 2], holes[t : t + 2], motion.dis), range(frames - 1))
     return MaskedClip(truth, holes, masked, pairs)
