@@ -57,7 +57,7 @@ def code_from(lesson: str) -> ModuleType:
 
 
 GROUPS = {"red": RED, "blue": BLUE}  # only the first groups of channels are drawn, or the dots would hide the picture
-FOV = 45  # degrees
+FOV = 28  # degrees
 
 
 @contextmanager
@@ -116,7 +116,7 @@ def taps_at(
     return {
         f"Feature pixel ({x}, {y}) of this frame": dots(frame, aim, [(here, 4, YELLOW)], FOV),
         "Its taps in the frame before": dots(neighbour, aim, [*marks, (target, 3, (1, 1, 1))], FOV),
-        "By group": Table({name: dict(zip(GROUPS, row, strict=False)) for name, row in figures.items()}),
+        "By group": Table({name: dict(zip(GROUPS, row, strict=False)) for name, row in figures.items()}, style=".3f"),
     }
 
 
