@@ -15,6 +15,7 @@ import daovi_lab as dl
 from daovi_lab import InputError, experiments, media, motion, nets, sphere, stereo
 from daovi_lab.experiments import runs
 from daovi_lab.tasks import make_task
+from daovi_lab.training import choose
 
 RIGS = FOOTAGE.parent / "rigs"
 
@@ -98,7 +99,7 @@ def test_a_stopped_job_goes_on_unless_it_has_changed(tmp_path, monkeypatch, band
     ("settings", "message"),
     [
         ({"method": "omnimvs", "checkpoint": nets.SHIPPED.with_stem("sweepnet")}, "SweepNet network, not omnimvs"),
-        ({"checkpoint": nets.SHIPPED}, "holds a Daovi network, not one for a rig"),
+        ({"checkpoint": nets.SHIPPED}, "holds a BlendNet network, not one for a rig"),
         ({"depth_width": 300}, "multiple of 80"),
         ({"unit": "mm"}, "is in metres"),
         ({"bnad": 3}, "did you mean 'band'"),
@@ -118,7 +119,9 @@ def test_each_network_learns_one_sample_in_the_common_loop(tmp_path, tmp_path_fa
         return task
 
     data = {"examples": 1, "validation_examples": 1, "width": 96 if "raft" in preset else 160}
-    model, cache = {"spheres": 16, "iterations": 2}, tmp_path_factory.getbasetemp() / "rig-cache"
+    own = choose(preset).model.model_dump()
+    model = {name: value for name, value in (("spheres", 16), ("iterations", 2)) if name in own}
+    cache = tmp_path_factory.getbasetemp() / "rig-cache"
     trained = dl.train(tmp_path, preset, task=always_the_same, steps=70, data=data, model=model, cache=cache)
     losses = [sum(record["loss"].values()) for record in trained.log if "loss" in record]
     assert losses[-1] < 0.9 * losses[0]
