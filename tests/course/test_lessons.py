@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import symtable
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -47,6 +48,18 @@ def test_a_lesson_is_stored_clean_and_begins_as_they_all_do(name):
     assert "\ncourse.start()" in imports.source
     links = re.findall(r"\]\((\w+)\.ipynb\)", "".join(cell.source for cell in notebook.cells))
     assert set(links) <= LESSONS.keys()
+
+
+@pytest.mark.parametrize("name", LESSONS)
+def test_no_later_cell_replaces_what_a_widget_reads(name):
+    read = set()
+    for cell in nbformat.read(LESSONS[name], 4).cells:
+        if cell.cell_type == "code":
+            names = symtable.symtable(cell.source, name, "exec")
+            assert not read & {each.get_name() for each in names.get_symbols() if each.is_assigned()}
+            if "Explore(" in cell.source:
+                functions = (each for each in names.get_children() if each.get_name() in names.get_identifiers())
+                read |= {used for function in functions for used in function.get_globals()}
 
 
 @pytest.mark.parametrize("name", LESSONS)
