@@ -254,7 +254,8 @@ def _look_alike(first: Frame, second: Frame) -> bool:
         return False
     a, b = (each - np.median(each, 1, keepdims=True) for each in (a, b))  # and all have a horizon
     # Coarse detail survives a small tilt. Clipping keeps one strong edge, as of a hole painted over, from deciding.
-    a, b = ((cv2.GaussianBlur(each, (0, 0), 0.7) - cv2.GaussianBlur(each, (0, 0), 3)).clip(-4, 4) for each in (a, b))
+    details = (cv2.GaussianBlur(each, (0, 0), 0.7) - cv2.GaussianBlur(each, (0, 0), 3) for each in (a, b))
+    a, b = (np.asarray(each.clip(-4, 4), np.float32) for each in details)
     covariance = max(np.mean(a * np.roll(b, turn, 1)) for turn in range(-_MAX_TURN, _MAX_TURN + 1))
     return bool(covariance >= _MIN_CORRELATION * np.sqrt(np.mean(a * a) * np.mean(b * b)))
 
