@@ -70,7 +70,7 @@ def spreads(panels: Sequence[Mapping[str, Mapping[str, Spread]]], xlabel: str) -
             plot.set_title(_plain(title), fontsize=10)
             plot.grid(alpha=0.25, axis="x")
             plot.spines[["top", "right"]].set_visible(False)
-    return _drawn(figure, "white")[..., :3]
+    return _drawn(figure)
 
 
 def _plain(text: str) -> str:
@@ -78,9 +78,9 @@ def _plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def _drawn(figure: Figure, paper: str = "none") -> Frame:
-    """RGBA bytes (H, W, 4), by default with no background."""
-    figure.set_facecolor(paper)
+def _drawn(figure: Figure) -> Frame:
+    """RGBA bytes (H, W, 4), with no background, so that they suit both themes."""
+    figure.set_facecolor("none")
     for text in figure.findobj(Text):
         text.set_color(INK)
     for plot in figure.axes:

@@ -109,7 +109,7 @@ class Explore(WithStill, ipywidgets.VBox):
         }
         self.controls = {name: _control(name, span, start.get(name)) for name, span in ranges.items()}
         self.picker = None if click is None else Picker(click, [start.get("longitude", 0), start.get("latitude", 0)])
-        self.output.value = self._gallery()._repr_html_()
+        self.output.value = self._html()
         for control in self.controls.values():
             control.observe(self._redraw, "value")
         if self.picker:
@@ -127,13 +127,13 @@ class Explore(WithStill, ipywidgets.VBox):
         return self._shown
 
     @torch.no_grad()
-    def _gallery(self) -> Gallery:
+    def _html(self) -> str:
         self._shown = Gallery(self.draw(**self.values), self.columns)
-        return self._shown
+        return f'<div style="contain: inline-size">{self._shown._repr_html_()}</div>'  # never wider than the cell
 
     def _redraw(self, _: object) -> None:
         try:
-            self.output.value = self._gallery()._repr_html_()
+            self.output.value = self._html()
         except Exception as error:  # Jupyter would hide it in its log
             self.output.value = f"<pre>{escape(repr(error))}</pre>"
 

@@ -130,7 +130,7 @@ class Cloud:
         centre = go.Scatter3d(x=[0], y=[0], z=[0], mode="markers", marker={"color": "#e64d1a", "size": 5})
         titles = {"xaxis": "right, m", "yaxis": "forward, m", "zaxis": "up, m"}
         scene = {axis: {"title": title, "color": "#888", "showspikes": False} for axis, title in titles.items()}
-        view = {"aspectmode": "data", "camera": {"eye": {"x": 0.85, "y": -2.2, "z": 1.55}, "center": {"z": -0.2}}}
+        view = {"aspectmode": "data", "camera": {"eye": {"x": 0.75, "y": -1.95, "z": 1.4}, "center": {"z": -0.2}}}
         self.figure = _figure([dots, centre], scene | view, 520, 760)
 
     def still(self) -> Gallery:

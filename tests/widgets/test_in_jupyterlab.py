@@ -19,6 +19,7 @@ from daovi_lab import sphere
 from daovi_lab.widgets import Cloud, Explore, Globe
 compass = sphere.pixel_directions((128, 256)).movedim(-1, 0) / 2 + 0.5  # its colour is its direction
 """
+SLIDER = "Explore(lambda size=10: {f'size {size}': sphere.cap((32, 64), size)}, size=(0, 90, 10))"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -121,18 +122,44 @@ def test_a_point_cloud_is_a_plotly_figure(notebook):
     expect(output.locator(".js-plotly-plot canvas")).to_be_visible()
 
 
-def test_a_slider_redraws(notebook):
-    output = notebook.show("Explore(lambda size=10: {f'size {size}': sphere.cap((32, 64), size)}, size=(0, 90, 10))")
-    output.get_by_role("slider").press("ArrowRight")
-    expect(output.get_by_role("img", name="size 20")).to_be_visible()
+def reload(notebook, lab):
+    notebook.command("docmanager:save")
+    Notebook(notebook.page, lab, notebook.name)
 
 
-def test_a_viewer_still_works_when_its_notebook_is_opened_again(folder, browser, lab):
-    with watched_page(browser) as page:  # a page of its own: a reload may leave the notebook with a new kernel
+def point_moves_to(notebook, pattern):
+    expect(notebook.page.locator(".daovi-live td").last).to_have_text(re.compile(pattern))
+
+
+def test_widgets_work_while_their_kernel_lives_and_then_ask_to_be_run_again(folder, browser, lab):
+    """One story, since each step needs the one before, and a kernel takes long to start."""
+    with watched_page(browser) as page:
         notebook = Notebook.empty(page, lab, folder)
         notebook.value("0", START)
-        notebook.show("dl.Viewer(compass)")
-        notebook.command("docmanager:save")
-        page.goto(f"{lab[0]}lab/tree/{notebook.name}?reset")
-        expect(page.get_by_role("button", name="Nadir")).to_be_visible()
+        slider, globe = notebook.show(SLIDER), notebook.show("display(dl.Viewer(compass))\nGlobe(compass, 0, 0)", 1)
+        notes = page.get_by_text("Run this cell again").filter(visible=True)
+        drag(globe.locator(".daovi-picker"), flat(90, 45))
+        point_moves_to(notebook, r"0\.7\d, -0\.7\d, -?0\.0\d")
+        expect(notes).to_have_count(0)
+
+        reload(notebook, lab)
+        slider.get_by_role("slider").press("ArrowRight")
+        expect(slider.get_by_role("img", name="size 20")).to_be_visible()
+        expect(globe.locator(".daovi-picker div")).to_have_attribute("style", re.compile(r"left: 7[45]"))
+        page.wait_for_function("document.querySelector('.js-plotly-plot')?.data?.[3].z?.[0] > 0.68")
+        expect(notes).to_have_count(0)
+
+        drag(globe.locator(".js-plotly-plot canvas"), (0.5, 0.5))  # a click the moment that the pointer arrives
+        point_moves_to(notebook, r"0\.6\d, -0\.7\d, 0\.[12]\d")  # the camera is 15° west of the point
+
+        page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        expect(notes).to_have_count(2)
+
+        reload(notebook, lab)
+        expect(page.get_by_text("model not found")).to_have_count(2)
+        expect(page.get_by_text("model not found").filter(visible=True)).to_have_count(0)
+        expect(notes).to_have_count(2)
+        expect(slider.get_by_role("img", name="size 10")).to_be_visible()
+        expect(globe.get_by_role("img", name="The panorama")).to_be_visible()
+        expect(page.get_by_role("button", name="Nadir")).to_be_visible()  # a viewer needs no kernel
         assert page.faults == []
