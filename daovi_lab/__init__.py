@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .tasks import train
     from .widgets import Studio
 
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "InputError",
     "Recipe",
