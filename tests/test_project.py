@@ -92,7 +92,7 @@ def test_every_public_name_is_documented():
 def test_every_option_is_documented():
     text = (ROOT / "docs" / "command-line.md").read_text(encoding="utf-8")
     parameters = [each for command in typer.main.get_command(cli.app).commands.values() for each in command.params]
-    options = {name for each in parameters for name in each.opts if name.startswith("--")}
+    options = {name for each in parameters for name in (*each.opts, *each.secondary_opts) if name.startswith("--")}
     assert options == set(re.findall(r"(?<![\w-])--[a-z][a-z3-]*", text))
 
 

@@ -101,7 +101,7 @@ def _paint(hole: Hole, rows: Integers, columns: Integers, steps: Integers, value
     sums = sums[:-1].cumsum(0, dtype=np.int32)
     inside = (sums & 1 if even_odd else sums) > 0
     ends, done = np.flatnonzero(np.diff(used, prepend=False, append=False)), 0
-    for left, right in ends.reshape(-1, 2):
+    for left, right in ends.reshape(-1, 2).tolist():
         np.copyto(hole[top:bottom, left:right], value, where=inside[:, done : done + right - left])
         done += right - left
 

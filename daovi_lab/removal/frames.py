@@ -145,7 +145,7 @@ def painted_over(stored: Frame, rows: range, mask: CroppedMask, image: Tensor) -
     crop = RowCrop(np.array(stored, order="C"), rows.start, height)
     if hidden := overlap(rows, mask.rows):
         small_rows = np.arange(hidden.start, hidden.stop) * image.shape[1] // height
-        rough = media.to_frames(image[:, small_rows], stored.dtype)
+        rough = media.to_frames(image[:, torch.from_numpy(small_rows)], stored.dtype)
         if stored.shape[2] == 4:
             rough = cv2.cvtColor(rough, cv2.COLOR_RGB2RGBA)
         media.copy_where(crop.part(hidden), cv2.resize(rough, (width, len(hidden))), mask.within(hidden))

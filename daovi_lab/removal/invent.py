@@ -241,7 +241,8 @@ def _parts(gap: Hole) -> Iterator[Hole]:
     count, labels = cv2.connectedComponents(gap.view(np.uint8))
     for row in np.flatnonzero(gap[:, 0] & gap[:, -1]):  # join the parts that meet at the seam
         labels[labels == labels[row, -1]] = labels[row, 0]
-    areas = np.bincount(labels.ravel(), np.broadcast_to(sphere.area_weights(len(gap)), gap.shape).ravel(), count)[1:]
+    weights = np.broadcast_to(sphere.area_weights(len(gap)), gap.shape)
+    areas = np.bincount(np.asarray(labels, np.int32).ravel(), weights.ravel(), count)[1:]
     rays = sphere.pixel_directions(sphere.size_of(gap)).numpy()
     for label in np.argsort(-areas, kind="stable")[: min(MAX_GAPS, np.count_nonzero(areas))] + 1:
         rest = labels == label
@@ -300,7 +301,7 @@ def _fill(crop: RowCrop, part: Hole, gaps: Hole, guide: RowCrop) -> None:
     used = np.flatnonzero(where.any(1))
 
     def lay_back(top: int) -> None:
-        rows = slice(top, min(top + _ROWS, used[-1] + 1))
+        rows = slice(top, min(top + _ROWS, int(used[-1]) + 1))
         pixels = sphere.pixel_grid((rows.stop - top, crop.size[1])) + torch.tensor([0, crop.top + top])
         directions = sphere.turn(sphere.pixel_to_direction(pixels, crop.size), axes.mT)
         x, y = camera.project(directions).movedim(-1, 0).contiguous().numpy()

@@ -92,7 +92,8 @@ def fixed_to_camera(region: Tensor, frames: Sequence[BufferedFrame], t: int) -> 
     """Whether most of a region (h, w) of frame `t` lies in parts of its hole that stay in place, as a rig does."""
     hole, nearby = frames[t].mask.small, frames[max(t - FIXED_FRAMES, 0) : t + FIXED_FRAMES + 1]
     always_hidden = np.logical_and.reduce([frame.mask.small for frame in (*nearby[::4], nearby[-1])])
-    count, parts = cv2.connectedComponents(hole.view(np.uint8))
+    count, labels = cv2.connectedComponents(hole.view(np.uint8))
+    parts = np.asarray(labels, np.int32)
     areas = np.bincount(parts[hole], minlength=count)
     is_fixed = np.bincount(parts[always_hidden], minlength=count) > FIXED_SHARE * areas
     return bool(is_fixed[parts[region.numpy()]].mean() > 0.5)
