@@ -7,7 +7,7 @@ import pytest
 
 from daovi_lab import InputError, course
 from daovi_lab.course import copies
-from daovi_lab.course.verdicts import JUDGES
+from daovi_lab.course.exercises import JUDGES
 
 # A slip that a student might well make: what in the solution it replaces, and by what.
 SLIPS = {
