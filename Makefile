@@ -10,7 +10,7 @@ demo: $(INSTALLED)
 	$(BIN)/daovi-lab demo --overwrite
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,7 +1,8 @@
-"""Score invented floors, and tracking, on your own files. Both need the extra `hub`.
+"""Score invented floors, tracking and the shipped DAOVI's modules on your own files. It needs the extra `hub`.
 
 python benchmarks/quality.py floors PANORAMA...
 python benchmarks/quality.py tracking CLIP MASKS
+python benchmarks/quality.py modules FOLDER_OF_CLIPS
 """
 
 import sys
@@ -14,7 +15,8 @@ import torch
 from torch import Tensor
 from transformers import AutoModel
 
-from daovi_lab import Recipe, inpaint, masks, media, sphere
+from daovi_lab import Recipe, evaluate, inpaint, inpainting, masks, media, motion, nets, sphere
+from daovi_lab.experiments import Interval
 
 
 def looking_down(image: Tensor) -> Tensor:
@@ -63,7 +65,46 @@ def tracking(clip: Path, true_masks: Path) -> None:
     print(f"{clip.name}: IoU {overlap:.2f}, {seconds / footage.count:.2f} s a frame with the model's loading")
 
 
+def modules(folder: Path) -> None:
+    """The shipped DAOVI with GFCIP and ODAFP each on and off, not retrained, on 12 frames of each clip."""
+    measured: dict[bytes, list] = {}
+
+    def method(**switches: bool):
+        network = nets.load_inpainter(**switches)
+
+        def fill(frames: np.ndarray, holes: np.ndarray) -> np.ndarray:
+            clip, hidden = media.to_tensor(frames), torch.tensor(holes)
+            if (key := frames.tobytes()) not in measured:
+                steps = [slice(t, t + 2) for t in range(len(clip) - 1)]
+                measured[key] = [motion.measure(clip[step], hidden[step], motion.dis) for step in steps]
+            flows, depth = inpainting.complete_flow_and_depth(network, clip, measured[key])
+            return media.to_frames(inpainting.daovi(network, clip, hidden, flows, depth).frames)
+
+        return fill
+
+    methods = {
+        "ODAFP alone": method(gfcip=False),
+        "neither": method(gfcip=False, odafp=False),
+        "both": method(),
+        "GFCIP alone": method(odafp=False),
+        "gfcip": {"method": "gfcip"},
+        "telea": {"method": "telea"},
+    }
+    scores = evaluate(methods, data=folder, frames=12, width=304).scores
+    psnr = {name: np.array([clip.figures["hole_psnr"] for clip in clips.values()]) for name, clips in scores.items()}
+    for name, values in psnr.items():
+        print(f"{name}: {values.mean():.2f} dB")
+    for first, second in (
+        ("ODAFP alone", "neither"),
+        ("ODAFP alone", "telea"),
+        ("both", "GFCIP alone"),
+        ("both", "gfcip"),
+    ):
+        print(f"{first} minus {second}: {Interval.of(psnr[first] - psnr[second]):+.2f} dB")
+
+
 if __name__ == "__main__":
-    if len(sys.argv) < 3 or sys.argv[1] not in ("floors", "tracking"):
+    cases = {"floors": floors, "tracking": tracking, "modules": modules}
+    if len(sys.argv) < 3 or sys.argv[1] not in cases:
         sys.exit(__doc__)
-    {"floors": floors, "tracking": tracking}[sys.argv[1]](*map(Path, sys.argv[2:]))
+    cases[sys.argv[1]](*map(Path, sys.argv[2:]))
