@@ -41,7 +41,7 @@ def lessons(folder: Path, _: Namespace) -> Iterator[Row]:
     for lesson in copies.lessons():
         options = ("--cwd", folder, "--no-progress-bar", "--log-level", "WARNING")
         seconds, peak = measured([sys.executable, "-m", "papermill", *options, lesson, folder / lesson.name])
-        yield Row(f"Lesson {lesson.stem[:2]}", seconds, unit, "importing the package", peak)
+        yield Row(f"Lesson {lesson.stem.partition('_')[0]}", seconds, unit, "importing the package", peak)
 
 
 def studio(folder: Path, _: Namespace) -> Iterator[Row]:
@@ -116,4 +116,9 @@ def sliders(folder: Path, _: Namespace) -> Iterator[Row]:
                     control.scroll_into_view_if_needed()
                     times = [answer(control, pictures, press, key) for key in ["ArrowRight", "ArrowLeft"] * 5]
                     name = "".join(output.locator(".widget-slider .widget-label").all_inner_texts()[:1]) or "click"
-                    yield Row(f"Lesson {lesson.stem[:2]}, {name}", statistics.median(times), trip, "a round trip")
+                    yield Row(
+                        f"Lesson {lesson.stem.partition('_')[0]}, {name}",
+                        statistics.median(times),
+                        trip,
+                        "a round trip",
+                    )

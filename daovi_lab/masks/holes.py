@@ -167,8 +167,13 @@ def _check_not_inverted(masks: _Masks, first: Hole, name: object, most: float) -
     """Empty frames say nothing, because a tool that finds no object may write black whichever way round it works."""
     count = masks.count or 1
     later = (next(masks.read(index)) for index in range(count - 1, 0, -math.ceil(count / _FRAMES_TO_JUDGE)))
-    shares = filter(None, map(coverage, chain([first], later)))
-    if (share := next(shares, 0)) <= most or any(other <= most for other in shares):
+    shares = []
+    for share in map(coverage, chain([first], later)):
+        if 0 < share <= most:
+            return
+        shares.append(share)
+    # Whole frames among empty ones mark frames that are to be replaced.
+    if min(shares) == 0 and all(share == 0 or math.isclose(share, 1, abs_tol=1e-5) for share in shares):
         return
     if not masks.is_plain:
         raise InputError(
@@ -176,7 +181,7 @@ def _check_not_inverted(masks: _Masks, first: Hole, name: object, most: float) -
             " paint the hole in white on black, or erase it to transparency"
         )
     raise InputError(
-        f"{name} covers {share:.0%} of the sphere: is it inverted? White, or opaque, marks what to remove."
+        f"{name} covers {max(shares):.0%} of the sphere: is it inverted? White, or opaque, marks what to remove."
         " Pass --invert to remove the other part, or --no-invert if it is right"
     )
 

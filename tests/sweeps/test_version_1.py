@@ -1,4 +1,4 @@
-"""A test set, a sweep file and a finished sweep, as release 0.1.0 wrote them, keep their meaning.
+"""A test set, a sweep file and a finished sweep, as release 0.2.0 wrote them, keep their meaning.
 
 `released/study` holds them. `scores.csv` is that release's evaluation of the test set. From the sweep's folder only the
 cache, the executed notebooks with their logs and versions, and the picture were removed.
