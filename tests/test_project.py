@@ -53,7 +53,7 @@ def test_the_commands_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(cli, "tune_for_video", lambda: None)
     frames, hole = pan(16, 64), sphere.cap((32, 64), 15, 0, 0).numpy()
-    for name in ("clips/a", "my-clips/a", "my-clips/b", "ODV360/a", "ODV360/b", "real/a", "demo/before"):
+    for name in ("clips/a", "card/a", "my-clips/a", "my-clips/b", "ODV360/a", "ODV360/b", "real/a", "demo/before"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         save_video(frames, tmp_path / f"{name}.mp4")
     save_video(frames[:4], tmp_path / "tour.mp4", times=[0, 70_000, 71_000, 73_000])
@@ -66,7 +66,8 @@ def test_the_commands_in_the_docs_run(page, tmp_path, monkeypatch):
         stereo.write_rig("my-rig", [rigging.room(480)])
         (rigging.write(tmp_path / "OmniThings", "omnimvs") / "omnidepth_gt_640").mkdir()
         Image.fromarray(rigging.room().truth.numpy()).save("OmniThings/omnidepth_gt_640/00000.tiff")
-    tiny = ["steps=1", "batch=1", "data.examples=1", "data.validation_examples=1", "data.frames=4", "data.width=160"]
+    tiny = ["steps=1", "batch=1", "data.examples=1", "data.validation_examples=1", "data.width=160"]
+    tiny += [] if page.name == "rigs.md" else ["data.frames=4"]  # a rig's examples are single captures
     least = {
         "train": [f"--set={setting}" for setting in tiny],
         "sweep": ["--dry-run"],

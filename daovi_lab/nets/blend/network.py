@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
 from ... import sphere
@@ -27,6 +28,7 @@ class BlendArchitecture(InpainterArchitecture):
     """The blend network's sizes and switches. With `gfcip` off nothing is propagated before it."""
 
     network: Literal["blend"] = "blend"
+    reference_frames: int = Field(default=0, ge=0, le=0)  # `propagate` has searched the other frames already
 
 
 class BlendInputs(NamedTuple):
