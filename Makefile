@@ -9,8 +9,11 @@ INSTALLED := $(VENV)/.installed
 demo: $(INSTALLED)
 	$(BIN)/daovi-lab demo --overwrite
 
+# A browser, a server and a kernel fill two cores by themselves, so the widgets' tests run alone.
+test: export OMP_WAIT_POLICY = passive
 test: $(INSTALLED)
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest tests/widgets
+	$(BIN)/pytest --ignore tests/widgets -n 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

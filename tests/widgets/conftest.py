@@ -28,7 +28,7 @@ def lab(folder):
 def open_notebook(folder, browser, lab):
     with watched_page(browser) as page:
         page.goto(f"{lab[0]}?token={lab[1]}")
-        expect(page.get_by_role("heading", name="00 · Quickstart")).to_be_visible()
+        expect(page.get_by_role("heading", name="00 · Quickstart")).to_be_visible(timeout=300_000)  # on a busy machine
         yield Notebook.empty(page, lab, folder)
 
 
