@@ -9,7 +9,7 @@ import torch
 
 from . import nets
 from ._support.errors import InputError
-from .nets.checkpoints import Modify
+from .nets.checkpoints import Modify, weights_to_start_from
 from .removal.blend_training import BlendTask
 from .stereo.pair_task import PairTask
 from .stereo.rig_task import RigTask
@@ -43,7 +43,7 @@ def make_task(settings: TrainSettings, modify: Modify | None = None) -> Task:
         nets.initialise_by_name(network, settings.seed)
         torch.manual_seed(settings.seed)  # for a discriminator, and for what `modify` adds
     if settings.start:
-        weights, needed = nets.load_network(settings.start).state_dict(), network.state_dict()
+        weights, needed = weights_to_start_from(settings.start, network), network.state_dict()
         given = [f"{name}." for name in ("flow_completion", "depth_completion") if getattr(settings, name)]
         for name in (name for name in needed if not name.startswith(tuple(given))):
             if name not in weights or weights[name].shape != needed[name].shape:

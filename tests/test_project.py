@@ -78,7 +78,7 @@ def test_the_commands_in_the_docs_run(page, tmp_path, monkeypatch):
     command = typer.main.get_command(cli.app)
     for words in shown_commands(page):
         # These need a browser, minutes, published weights, another tool or machine, and have tests of their own.
-        elsewhere = {"--i3d", "--outputs"} & set(words) or any(word.startswith("cluster") for word in words)
+        elsewhere = {"--i3d", "--outputs"} & set(words) or any(re.search(r"^cluster|\.pth$", word) for word in words)
         if words[0] in ("demo", "book") or words == ["lab"] or elsewhere:
             command.commands[words[0]].make_context(words[0], words[1:])
         else:

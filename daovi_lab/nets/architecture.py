@@ -22,8 +22,8 @@ _ODAFP_SIZES = {"offset_width", "offset_groups", "start_as_warp"}
 _UNUSED = {
     "daovi": {"sttn_width"},
     "propainter": {"sttn_width"} | _SPHERE_SIZES,
-    "sttn": {"token_width", "fusion_width", "heads"} | _SPHERE_SIZES | _ODAFP_SIZES,
-    "fuseformer": {"sttn_width"} | _SPHERE_SIZES | _ODAFP_SIZES,
+    "sttn": {"token_width", "fusion_width", "heads", "official", "steady_fill"} | _SPHERE_SIZES | _ODAFP_SIZES,
+    "fuseformer": {"sttn_width", "official", "steady_fill"} | _SPHERE_SIZES | _ODAFP_SIZES,
 }
 
 
@@ -114,6 +114,8 @@ class Architecture(InpainterArchitecture):
     test_local_frames: int | None = Field(default=None, ge=2, le=64)  # at inference; None: as in training
     test_reference_frames: int | None = Field(default=None, ge=0, le=64)
     residual: bool = False  # add the decoder's output to a smoothly filled input. The paper paints from nothing.
+    steady_fill: bool = False  # `inpaint` starts the residual form from `gfcip`'s fill, which follows edges and flow
+    official: bool = False  # compute as ProPainter's official code does, which its weights need: see `propainter.py`
     sttn_width: int | None = Field(default=None, ge=4, le=2048, multiple_of=4)  # None: the fourth encoder width
 
     def unused(self) -> set[str]:
@@ -122,6 +124,12 @@ class Architecture(InpainterArchitecture):
     @property
     def frames(self) -> int:
         return self.local_frames + self.reference_frames
+
+    @model_validator(mode="after")
+    def _forms_agree(self) -> Self:
+        if self.official and self.residual:
+            raise ValueError("ProPainter's official weights need the widths and the decoder of the preset paper")
+        return self
 
     @model_validator(mode="before")
     @classmethod

@@ -58,6 +58,10 @@ class SparseAttention(DenseAttention):
     def reset_parameters(self) -> None:
         nn.init.constant_(self.pool.weight, 1 / POOL**2)
 
+    def windows(self, size: Size, device: torch.device) -> "Windows":
+        """Which tokens of a grid (h, w) are in each window, and which are near it."""
+        return _windows(size, self.on_sphere, device)
+
     def global_tokens(self, tokens: Tensor) -> Tensor:
         """A coarse summary (B, T, G, C) of each frame's tokens (B, T, h, w, C)."""
         maps = tokens.flatten(0, 1).permute(0, 3, 1, 2).contiguous()
@@ -66,7 +70,7 @@ class SparseAttention(DenseAttention):
 
     def forward(self, tokens: Tensor, masked: Tensor) -> Tensor:
         """Tokens (B, T, h, w, C) to the same shape. `masked` (B, h, w) marks those that cover part of a hole."""
-        windows = _windows(size_of(masked), self.on_sphere, tokens.device)
+        windows = self.windows(size_of(masked), tokens.device)
         batch, frames = tokens.shape[:2]
         padding = masked[0].numel()  # the index of one more token, which fills up the windows at the edge
         flat = F.pad(tokens.flatten(2, 3), (0, 0, 0, 1))
@@ -108,7 +112,7 @@ def _by_window(tokens: Tensor, index: Tensor) -> Tensor:
     return tokens.index_select(2, index.flatten()).unflatten(2, index.shape).transpose(1, 2).flatten(0, 1)
 
 
-class _Windows(NamedTuple):
+class Windows(NamedTuple):
     """Indices into a frame's h·w tokens. The index h·w stands for no token."""
 
     members: Tensor  # (windows, K): the tokens of each window
@@ -117,7 +121,7 @@ class _Windows(NamedTuple):
 
 
 @constant
-def _windows(size: Size, on_sphere: bool, device: torch.device) -> _Windows:
+def _windows(size: Size, on_sphere: bool, device: torch.device) -> Windows:
     count = size[0] * size[1]
 
     def cut(rows: int, columns: int) -> Tensor:
@@ -129,4 +133,4 @@ def _windows(size: Size, on_sphere: bool, device: torch.device) -> _Windows:
 
     members, nearby = cut(0, 0), cut(*SURROUND).sort().values
     repeated = F.pad(nearby[:, 1:] == nearby[:, :-1], (1, 0))  # over a pole, a surround can meet itself
-    return _Windows(members, nearby.masked_fill(repeated, count), members.flatten().argsort()[:count])
+    return Windows(members, nearby.masked_fill(repeated, count), members.flatten().argsort()[:count])

@@ -13,15 +13,21 @@ from .baselines import FuseFormer, Sttn
 from .blend.network import BlendArchitecture, BlendNet
 from .completion import Completion, CompletionArchitecture
 from .daovi import Daovi
+from .propainter import OfficialDaovi
 from .stereo.matching import PairArchitecture, RigArchitecture
 from .stereo.omnimvs import OmniMvs
 from .stereo.raft import Raft
 from .stereo.romnistereo import RomniStereo
 from .stereo.sweepnet import SweepNet
 
+
+def _daovi(design: Architecture) -> Daovi:
+    return OfficialDaovi(design) if design.official else Daovi(design)
+
+
 NETWORKS: dict[str, tuple[type[FamilyArchitecture], Callable[[Any], nn.Module]]] = {
-    "daovi": (Architecture, Daovi),
-    "propainter": (Architecture, Daovi),
+    "daovi": (Architecture, _daovi),
+    "propainter": (Architecture, _daovi),
     "sttn": (Architecture, Sttn),
     "fuseformer": (Architecture, FuseFormer),
     "blend": (BlendArchitecture, BlendNet),
@@ -48,7 +54,7 @@ _MINI: dict[str, Any] = _NARROW | {
 ARCHITECTURES: dict[str, Architecture | BlendArchitecture] = {
     # ProPainter's evaluation takes 21 consecutive frames, and every tenth frame of a clip of 100.
     "paper": Architecture(test_local_frames=21, test_reference_frames=10),
-    "daovi": Architecture(**_MINI, local_frames=6, reference_frames=1),
+    "daovi": Architecture(**_MINI, local_frames=6, reference_frames=1, steady_fill=True),
     "paper-mini": Architecture(**_MINI, local_frames=4, reference_frames=2),
     "small": BlendArchitecture(
         **_NARROW,

@@ -1,4 +1,7 @@
-"""Networks in safetensors files, with their architecture in the metadata. No pickle is read or written."""
+"""Networks in safetensors files, with their architecture in the metadata. No pickle is written.
+
+The one other file that is read is ProPainter's official one.
+"""
 
 import hashlib
 import json
@@ -14,9 +17,10 @@ from torch import Tensor, nn
 
 from .._support.errors import InputError, check_version
 from .._support.outputs import staged
+from . import propainter
 from .architecture import FamilyArchitecture
 from .blend.network import BlendNet
-from .catalogue import architecture_of, build, from_version_1
+from .catalogue import ARCHITECTURES, architecture_of, build, from_version_1
 from .completion import Completion, Field
 from .daovi import Inpainter
 from .stereo.matching import RigMethod
@@ -80,6 +84,14 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     return tensors, notes
 
 
+def _read_official(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """ProPainter.pth, as `read_tensors` would give a checkpoint of ours with the same weights."""
+    fields = ARCHITECTURES["paper"].model_dump() | {"network": "propainter", "official": True}
+    with torch.device("meta"):
+        shapes = {name: tensor.shape for name, tensor in build(architecture_of(fields)).state_dict().items()}
+    return propainter.read_official(path, shapes), {"version": FORMAT_VERSION, "architecture": fields}
+
+
 def save_network(network: nn.Module, design: FamilyArchitecture, path: str | os.PathLike[str], **notes: Any) -> None:
     """Write a checkpoint, with any `notes` that JSON can hold."""
     write_tensors(Path(path), network.state_dict(), {"architecture": design.model_dump()} | notes)
@@ -91,7 +103,8 @@ def load_network(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None =
     One that a function of the user's altered before training needs that function again, as `modify`.
     """
     path = Path(path).expanduser()
-    tensors, notes = read_tensors(checkpoint_file(path))
+    is_official = path.suffix.lower() in propainter.SUFFIXES and path.is_file()
+    tensors, notes = _read_official(path) if is_official else read_tensors(checkpoint_file(path))
     if not isinstance(notes.get("architecture"), dict):
         raise InputError(f"{path} holds no network: a run keeps that in model.safetensors")
     stored = from_version_1(notes["architecture"]) if notes["version"] == 1 else notes["architecture"]
@@ -114,6 +127,18 @@ def load_network(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None =
     if isinstance(network, RigMethod):
         network.checkpoint = checkpoint_file(path)
     return network.eval()
+
+
+def weights_to_start_from(path: Path, network: nn.Module) -> dict[str, Tensor]:
+    """A checkpoint's weights, for a new `network`. To ProPainter's official ones, DAOVI's parts are added."""
+    source = load_network(path)
+    official = isinstance(source, propainter.OfficialDaovi)
+    if official != isinstance(network, propainter.OfficialDaovi):
+        need = "the preset paper, with model.official=true" if official else "model.official=false"
+        raise InputError(f"the weights in {path} need {need}")
+    if isinstance(source, propainter.OfficialDaovi) and source.design.network == "propainter" and source.odafp:
+        return propainter.with_neutral_parts(source.state_dict(), network)
+    return source.state_dict()
 
 
 def load_inpainter(

@@ -3,13 +3,14 @@
 GFCIP has no weights, and runs before it. `inpainting.daovi` joins the two.
 """
 
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from .. import sphere
-from ..sphere import size_of
+from ..sphere import Size, size_of
 from .architecture import Architecture, InpainterArchitecture
 from .completion import Completion
 from .encoder_decoder import Encoder, RgbDecoder
@@ -57,6 +58,7 @@ class Daovi(Inpainter):
         self.odafp = ODAFP(design) if design.odafp else None
         self.transformer = VideoTransformer(design) if design.transformer else None
         self.decoder = RgbDecoder(design.features, design)
+        self.downsample: Callable[[Tensor, Size], Tensor] = sphere.resize  # for the masks
 
     def forward(self, inputs: Inputs, local: int | None = None) -> Painted:
         """Fill the clips. The first `local` frames are consecutive, and any others are reference frames."""
@@ -67,7 +69,7 @@ class Daovi(Inpainter):
         # The encoder and the decoder see one frame at a time, so time is folded into the batch for them.
         pictures = torch.cat([2 * inputs.frames - 1, masks], 2)
         features = self.encoder(pictures.flatten(0, 1)).unflatten(0, (batch, count))  # (B, T, C, h, w)
-        masks = sphere.resize(masks, size_of(features))
+        masks = self.downsample(masks, size_of(features))
 
         # ODAFP follows the flow, which joins only the local frames.
         if self.odafp:

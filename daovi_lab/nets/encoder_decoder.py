@@ -63,6 +63,7 @@ class RgbDecoder(nn.Module):
     def __init__(self, inputs: int, design: Architecture) -> None:
         super().__init__()
         width, self.on_sphere, self.residual = design.decoder_width, design.sphere_padding, design.residual
+        self.upsample = upsample
         self.at_half = nn.Sequential(
             SphereConv(inputs, 2 * width, self.on_sphere),
             nn.LeakyReLU(LEAK),
@@ -78,6 +79,7 @@ class RgbDecoder(nn.Module):
     def forward(self, features: Tensor, frames: Tensor) -> Tensor:
         """Pictures (N, 3, H, W) in 0 to 1, from their features (N, C, h, w) and the input `frames` (N, 3, H, W)."""
         height, width = frames.shape[-2:]
-        features = self.at_half(upsample(features, (math.ceil(height / 2), math.ceil(width / 2)), self.on_sphere))
-        output = self.at_full(upsample(features, (height, width), self.on_sphere)).float().tanh()
+        half = math.ceil(height / 2), math.ceil(width / 2)
+        features = self.at_half(self.upsample(features, half, self.on_sphere))
+        output = self.at_full(self.upsample(features, (height, width), self.on_sphere)).float().tanh()
         return frames + output if self.residual else (output + 1) / 2

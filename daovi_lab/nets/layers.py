@@ -1,5 +1,7 @@
 """Convolutions for panoramas, which have no edge: past the seam or a pole, the picture goes on."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -106,6 +108,7 @@ class ACDConv(nn.Module):
     def __init__(self, channels: int, on_sphere: bool = True) -> None:
         super().__init__()
         self.branches = nn.ModuleList(SphereConv(channels, channels, on_sphere, dilation=d) for d in self.DILATIONS)
+        self.activation: Callable[[Tensor], Tensor] = torch.relu
         squeezed = max(channels // 16, 32)
         self.attention = nn.Sequential(
             nn.Linear(channels, squeezed),
@@ -117,6 +120,6 @@ class ACDConv(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """(N, C, H, W) to the same shape."""
-        branches = stack([branch(features).relu() for branch in self.branches], 1)  # (N, 4, C, H, W)
+        branches = stack([self.activation(branch(features)) for branch in self.branches], 1)  # (N, 4, C, H, W)
         weights = self.attention(branches.mean((1, 3, 4)))  # (N, 4, C): the same all over the picture
         return (branches * weights[..., None, None]).sum(1)

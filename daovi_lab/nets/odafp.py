@@ -12,6 +12,7 @@ features, F the flow to the frame before in feature pixels, V its validity and d
 It does so from the last frame to the first, and then back over that result.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -107,6 +108,8 @@ class PropagationBranch(nn.Module):
         self.offsets = OffsetNetwork(2 * channels + 5 + depth_channels, design)  # 5: F (x, y), V, M and M̂
         self.deformable = DeformableConv(channels, self.on_sphere, start_as_warp=design.start_as_warp)
         self.merge = _two_layers(2 * channels + 2, channels, self.on_sphere, gain=0.3)
+        # Next to a pole a small step is many columns, so the offset network is shown the flow on a log-like scale.
+        self.compress: Callable[[Tensor], Tensor] = torch.asinh
 
     def align(self, current: Tensor, neighbour: Tensor, flow_and_validity: Tensor, context: Tensor) -> Tensor:
         """Steps 1 to 4: the neighbour's features (N, C, h, w), moved onto the current frame's.
@@ -116,8 +119,7 @@ class PropagationBranch(nn.Module):
         flow, valid = flow_and_validity[:, :2], flow_and_validity[:, 2:]
         places = sphere.pixel_grid(size_of(flow), flow.device) + flow.movedim(1, -1)
         warped = sample_pixels(neighbour, places, self.on_sphere)
-        # Next to a pole a small step is many columns, so the network is shown the flow on a log-like scale.
-        sampling = self.offsets(concat(current, warped, flow.asinh(), valid, context), flow)
+        sampling = self.offsets(concat(current, warped, self.compress(flow), valid, context), flow)
         return self.deformable(neighbour, sampling.offsets, sampling.modulation)
 
     def forward(self, features: Tensor, flows: Tensor, context: Tensor) -> Tensor:

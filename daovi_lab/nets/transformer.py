@@ -76,6 +76,7 @@ class VideoTransformer(nn.Module):
             self.blocks.append(Block(attention, width, design.fusion_width))
         self.unembed = nn.Linear(width, design.features * PATCH**2)
         self.smooth = SphereConv(design.features, design.features, self.on_sphere, gain=0.1)
+        self.average_overlaps = True  # on the sphere their number is uneven, and a sum would show that as a pattern
 
     def forward(self, features: Tensor, holes: Tensor) -> Tensor:
         """Features (B, T, C, H, W) with what other places and frames add. `holes` (B, H, W) guides the attention."""
@@ -90,5 +91,7 @@ class VideoTransformer(nn.Module):
         for block in self.blocks:
             tokens = block(tokens, masked, patches)
 
-        composed = patches.compose(self.unembed(tokens).flatten(0, 1)) / patches.overlap
+        composed = patches.compose(self.unembed(tokens).flatten(0, 1))
+        if self.average_overlaps:
+            composed = composed / patches.overlap
         return features + self.smooth(composed.permute(0, 3, 1, 2)).unflatten(0, batch_and_time)

@@ -17,11 +17,11 @@ from torch import Tensor
 from .. import media
 from .._support.process import give_back_memory
 from .._support.threads import MAX_WORKERS, parallel_map
-from ..inpainting import complete_flow_and_depth, daovi, gfcip
+from ..inpainting import complete_flow_and_depth, gfcip, paint, prepare_inputs
 from ..inpainting.staged import Pairs
 from ..media import Edit, Frame, Hole
 from ..motion import Motion, complete, measure_depth
-from ..nets import BlendNet, Inpainter, feature_size
+from ..nets import Architecture, BlendNet, Inpainter, feature_size
 from .fill import SteadyFill
 from .frames import BufferedFrame, Frames, RowCrop, blank, buffer_frames, overlap, rows_round
 from .keyframes import JobContext, UnpastedFrame
@@ -264,7 +264,14 @@ def _run_daovi(
     """The paper's method, or one of its baselines. GFCIP goes to the network's device too."""
     motion, depth = complete_flow_and_depth(network, frames, pairs, depth)
     flows = Motion(motion.forward.to(device), motion.backward.to(device))
-    painted, unfilled = daovi(network, frames.to(device), holes.to(device), flows, depth.to(device), targets)
+    design = network.design
+    assert isinstance(design, Architecture)
+    inputs = prepare_inputs(design, frames.to(device), holes.to(device), flows, depth.to(device))
+    if design.steady_fill and design.residual and design.gfcip:  # the network then corrects just what `gfcip` gives
+        gaps = map(Propagated.without_sources, inputs.frames[0].cpu(), inputs.unfilled[0].bool().cpu())
+        start = torch.stack(list(SteadyFill().finish_each(gaps, range(len(frames)), motion)))
+        inputs = inputs._replace(frames=start[None].to(device))
+    painted, unfilled = paint(network, inputs, targets), inputs.unfilled[0, list(targets)]
     return [
         (Propagated(frame, 1 - gap), frame) for frame, gap in zip(painted.cpu(), unfilled.cpu(), strict=True)
     ], motion

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._support.errors import InputError
 from .._support.values import flattened, read_yaml
-from ..nets import ARCHITECTURES
+from ..nets import ARCHITECTURES, propainter
 from ..nets.catalogue import family_of
 from .settings import TrainSettings
 
@@ -149,6 +149,8 @@ def choose_settings(
         fields["model"] |= {
             name: True for name in ("flow_completion", "depth_completion") if given.get(name) and name in known
         }
+        if "official" in known and Path(str(given.get("start"))).suffix.lower() in propainter.SUFFIXES:
+            fields["model"]["official"] = True
         if foreign := [name for name in model if name not in known and f"model.{name}" in TrainSettings.names()]:
             raise InputError(f"{model.get('network', fields['model']['network'])} has no setting model.{foreign[0]}")
 

@@ -5,7 +5,7 @@ import torch
 from helpers import pan, rotation_flow, shaken
 
 import daovi_lab as dl
-from daovi_lab import inpainting, masks, media, motion, nets
+from daovi_lab import inpaint, inpainting, masks, media, motion, nets
 
 SIZE = (32, 64)
 MINI = nets.ARCHITECTURES["paper-mini"]
@@ -80,3 +80,12 @@ def test_the_method_daovi_runs_gfcip(tmp_path, monkeypatch):
     monkeypatch.setitem(inpainting.daovi.__wrapped__.__globals__, "gfcip", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         dl.inpaint(pan(3, 64), nadir=30, method="daovi", checkpoint=tmp_path / "net.safetensors")
+
+
+def test_with_a_steady_fill_an_untrained_network_gives_just_what_gfcip_does(walk, tmp_path):
+    frames, holes = media.to_frames(walk.frames[:6]), walk.holes[:6].numpy()
+    expected = inpaint(frames, holes, method="gfcip").after.astype(int)
+    for steady in (True, False):
+        design = nets.ARCHITECTURES["daovi"].model_copy(update={"steady_fill": steady, "transformer": False})
+        nets.save_network(nets.build(design), design, path := tmp_path / f"{steady}.safetensors")
+        assert (abs(inpaint(frames, holes, checkpoint=path).after - expected).max() <= 1) == steady
