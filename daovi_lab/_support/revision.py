@@ -1,17 +1,11 @@
-"""The package's own files: where they are, and a hash of them, so that nothing stored is reused after an edit."""
+"""A hash of the package's code, so that nothing stored is reused after an edit."""
 
 import hashlib
 from functools import cache
 from pathlib import Path
 
-ASSETS = Path(__file__).parents[1] / "assets"
-IS_CLONE = not (ASSETS / "notebooks").is_dir()
-NOTEBOOKS = ASSETS.parents[1] / "notebooks" if IS_CLONE else ASSETS / "notebooks"
-SWEEPS = ASSETS.parents[1] / "data" / "sweeps" if IS_CLONE else ASSETS / "sweeps"
-RESULTS = ASSETS / "results"
+from .paths import PACKAGE
 
-
-PACKAGE = Path(__file__).parents[1]
 HASHED_SUFFIXES = {".py", ".jpg", ".safetensors"}
 # What training examples and test clips are made by. The lists are wide, since a stale example is a silent fault.
 EXAMPLES = (

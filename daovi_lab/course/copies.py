@@ -12,7 +12,7 @@ from nbformat import NotebookNode
 
 from .._support.errors import InputError
 from .._support.outputs import claim_file, locked, resolved
-from .._support.revision import NOTEBOOKS
+from .._support.paths import NOTEBOOKS
 from .diagrams import copy_diagrams
 
 DEFAULT_FOLDER = Path("daovi-course")

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from .._support.outputs import staged
-from .._support.revision import NOTEBOOKS
+from .._support.paths import NOTEBOOKS
 
 DIAGRAMS = NOTEBOOKS / "diagrams"
 

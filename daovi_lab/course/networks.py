@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from .. import sphere
 from .._support.errors import InputError
-from .._support.revision import NOTEBOOKS
+from .._support.paths import NOTEBOOKS
 from ..media.stills import read_image
 from ..nets import DeformableConv
 from ..nets.odafp import Sampling

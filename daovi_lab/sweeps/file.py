@@ -13,7 +13,7 @@ from pydantic import Field, field_validator, model_validator
 
 from .._support import parameters, revision
 from .._support.errors import InputError, check_file, check_version, suggestion
-from .._support.revision import SWEEPS
+from .._support.paths import SWEEPS
 from .._support.settings import Checked
 from .._support.values import flattened, read_yaml
 from ..experiments import Experiment, StereoExperiment, plugins, runs

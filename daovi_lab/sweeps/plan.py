@@ -12,7 +12,7 @@ from typing import Any
 
 from .._support import revision
 from .._support.errors import InputError
-from .._support.revision import NOTEBOOKS
+from .._support.paths import NOTEBOOKS
 from .._support.values import flattened
 from ..experiments import Experiment, runs
 from ..experiments.experiment import BaseExperiment

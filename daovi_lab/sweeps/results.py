@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from .._support.errors import InputError, check_file, check_version, suggestion
 from .._support.parameters import WHOLE, Figures, on_test
-from .._support.revision import RESULTS
+from .._support.paths import RESULTS
 from ..experiments.evaluation import ZONES
 from ..experiments.intervals import Difference, Interval
 from ..experiments.metrics import METRICS, Metric

@@ -11,7 +11,7 @@ import pytest
 from helpers import ROOT
 
 from daovi_lab import InputError
-from daovi_lab._support.revision import NOTEBOOKS
+from daovi_lab._support.paths import NOTEBOOKS
 from daovi_lab.course import book, copies
 
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import pan, save_video
 
 from daovi_lab import course, masks
-from daovi_lab._support.revision import NOTEBOOKS
+from daovi_lab._support.paths import NOTEBOOKS
 from daovi_lab.course import copies
 from daovi_lab.masks import Cap, Region
 

@@ -8,7 +8,7 @@ from PIL import Image
 from sweeping import write_notebook, write_sweep
 
 from daovi_lab import InputError, sweeps
-from daovi_lab._support.revision import NOTEBOOKS, SWEEPS
+from daovi_lab._support.paths import NOTEBOOKS, SWEEPS
 from daovi_lab.experiments import Experiment, StereoExperiment
 from daovi_lab.experiments.cases import find_cases
 from daovi_lab.experiments.methods import stamped

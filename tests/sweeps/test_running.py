@@ -16,7 +16,7 @@ import daovi_lab as dl
 from daovi_lab import InputError, nets, sweeps
 from daovi_lab._support import notebooks
 from daovi_lab._support.parameters import recorded_in
-from daovi_lab._support.revision import NOTEBOOKS
+from daovi_lab._support.paths import NOTEBOOKS
 from daovi_lab.experiments import Experiment, runs
 from daovi_lab.sweeps import run as running
 
