@@ -45,15 +45,27 @@ def generate_pair(seed: int, panoramas: Sequence[Path] = (), width: int = 192, *
     return Pair(first.seen.image, second.seen.image, (ends - sphere.pixel_grid(camera.size)).movedim(-1, 0))
 
 
-def draw_pair(example: Path, random: Random) -> Pair:
-    """Two thirds of each side, recoloured, and upside down half the time."""
+def draw_pair(example: Path, random: Random, *, rectified: bool = False) -> Pair:
+    """A crop of each picture, recoloured, and upside down half the time.
+
+    The scenes mostly move by less than a cell, which one update finds, so the later ones would have nothing to
+    learn. Half the time, therefore, the second crop is cut from another place, which adds a long motion.
+    """
     stored = load_file(example)
     height, width = sphere.size_of(stored["flow"])
-    top, left = random.randint(0, height // 4), random.randint(0, width // 3)
-    pictures, flow = (
-        stored[name][..., top : top + height - height // 4, left : left + width - width // 3].float()
-        for name in ("pictures", "flow")
-    )
+    rows, columns = height - height // 4, width - width // 3
+    reach = random.choice([0, width // 10])
+    right = random.randint(0 if rectified else -reach, reach)  # disparity has one sign, and stays in its row
+    down = 0 if rectified else random.randint(-reach // 2, reach // 2)
+    top = random.randint(max(0, -down), height - rows - max(0, down))
+    left = random.randint(max(0, -right), width - columns - max(0, right))
+
+    def crop(planes: Tensor, x: int, y: int) -> Tensor:
+        return planes[:, y : y + rows, x : x + columns].float()
+
+    first, second = stored["pictures"]
+    pictures = torch.stack([crop(first, left, top), crop(second, left + right, top + down)])
+    flow = crop(stored["flow"], left, top) - torch.tensor([right, down]).view(2, 1, 1)
     if random.random() < 0.5:
         pictures, flow = pictures.flip(-2), flow.flip(-2) * torch.tensor([1, -1]).view(2, 1, 1)
     first, second = recolour(pictures / 255, random)
@@ -65,7 +77,8 @@ class PairTask(ListedTask):
 
     def __init__(self, network: Raft, design: PairArchitecture) -> None:
         super().__init__()
-        self.network, self.design, self.draw = network, design, draw_pair
+        self.network, self.design = network, design
+        self.draw = partial(draw_pair, rectified=network.dimensions == 1)
 
     def sources(self, data: Data) -> tuple[Sequence[Source], Sequence[Source]]:
         if data.clips:

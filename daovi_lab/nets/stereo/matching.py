@@ -37,13 +37,24 @@ class RigArchitecture(MatcherArchitecture):
     spheres: int = Field(default=96, ge=8, le=192)  # depths that the sweep tries
     adaptive_weighting: bool = True
     grid_embedding: bool = True
-    warm_start: bool = False  # ours: begin at the best match, and not at infinity
+    step_penalty: float = Field(default=0.1, ge=0)  # P1 of semi-global matching
+    jump_penalty: float = Field(default=12, gt=0)  # P2
+    # The rest are ours, and off in the papers.
+    warm_start: bool = False  # begin at the best match, and not at infinity. It brings the matching loss with it.
+    matching_loss: bool = False  # train the correlation itself to peak on the true sphere
+    correlation: bool = False  # give the network the similarity of the cameras' features
+    colour: bool = False  # sweep colours as well as grey contrast
 
     def unused(self) -> set[str]:
-        if self.network == "romnistereo":
-            return set()
-        return set(type(self).model_fields) - {"network", "modified_by", "channels", "spheres"}
+        return set().union(*_OWN_SETTINGS.values()) - _OWN_SETTINGS[self.network]
 
+
+_OWN_SETTINGS = {
+    "sweepnet": {"correlation", "colour", "step_penalty", "jump_penalty"},
+    "omnimvs": {"correlation", "matching_loss"},
+    "romnistereo": {"iterations", "update_width", "update_levels", "borrowing", "warm_start", "matching_loss"}
+    | {"adaptive_weighting", "grid_embedding"},
+}
 
 INDICES = 192  # the spheres of the published work, in whose steps errors are counted
 
@@ -144,6 +155,28 @@ def lowest(costs: Tensor) -> Tensor:
     before, after = (costs.gather(1, (best + step).clamp(0, costs.shape[1] - 1)) for step in (-1, 1))
     shift = (before - after) / (2 * (before + after - 2 * least)).clamp_min(1e-9)
     return (best + shift).clamp(0, costs.shape[1] - 1)[:, 0]
+
+
+def unit_features(unary: Unary, views: Tensor) -> Tensor:
+    """Features (B, K, C, H, W) of length 1, so that the dot product of two is their cosine."""
+    features = unary(views.flatten(0, 1)).float().unflatten(0, views.shape[:2])
+    return features * (features.square().sum(2, keepdim=True) + 1e-6).rsqrt()
+
+
+def match_logits(correlation: Tensor, sharpness: Tensor | tuple[float, ...] = (1, 1, 1)) -> Tensor:
+    """Logits (B, D, h, w) for the spheres: the correlation, averaged over neighbourhoods of three sizes."""
+    near = band_blur(correlation, 1)
+    return 4 * (sharpness[0] * correlation + sharpness[1] * near + sharpness[2] * band_blur(near, 3))
+
+
+def matching_loss(logits: Tensor, truth: Tensor) -> Tensor:
+    """The `choice_loss` of logits (B, D, h, w) for the true nearness (B, H, W), which may be finer than they are.
+
+    Untrained features are alike on every sphere, and the mean depth is then the best guess. A loss on the depth
+    alone can stay there for good, whereas this one tells the features at once what to tell apart.
+    """
+    nearness = F.avg_pool2d(truth, truth.shape[-1] // logits.shape[-1])
+    return 3 * choice_loss(logits, nearness * (logits.shape[1] - 1))
 
 
 def choice_loss(logits: Tensor, index: Tensor) -> Tensor:

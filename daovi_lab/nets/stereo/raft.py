@@ -10,6 +10,7 @@ from .recurrent import LEVELS, Pyramid, Refiner, sequence_loss
 
 STRIDE = 4
 SHARPNESS = 12  # turns cosines into logits
+FADING = 0.8**12  # RAFT's: each of its 12 updates counts 0.8 times as much as the next
 
 
 class Raft(nn.Module):
@@ -55,7 +56,7 @@ class Raft(nn.Module):
         flow = flow[:, : self.dimensions]
         odds = (SHARPNESS * correlation).flatten(3).log_softmax(-1).view_as(correlation)
         at_truth = Pyramid(odds, 0)(cells + F.avg_pool2d(flow, STRIDE, ceil_mode=True) / STRIDE)[:, 0]
-        return {"flow": sequence_loss(flows, flow), "choice": -at_truth.mean()}
+        return {"flow": sequence_loss(flows, flow, FADING), "choice": -at_truth.mean()}
 
 
 def _all_valid(pictures: Tensor) -> Tensor:

@@ -108,9 +108,12 @@ def enlarge_convexly(field: Tensor, logits: Tensor, wraps: bool) -> Tensor:
     return F.pixel_shuffle((cells[:, :, :, None] * shares[:, None]).sum(2).flatten(1, 2), round(shares.shape[2] ** 0.5))
 
 
-def sequence_loss(estimates: list[Tensor], truth: Tensor) -> Tensor:
-    """The mean absolute error of each estimate, the later ones counting more. NaN in `truth` is left out."""
-    known, decay = truth.isfinite(), 0.9 ** (15 / len(estimates))
+def sequence_loss(estimates: list[Tensor], truth: Tensor, fading: float = 0.9**15) -> Tensor:
+    """The mean absolute error of each estimate. NaN in `truth` is left out.
+
+    The weights fall by the factor `fading` over the whole sequence, from the last estimate back to the start.
+    """
+    known, decay = truth.isfinite(), fading ** (1 / len(estimates))
     errors = torch.stack([((estimate - truth.nan_to_num()).abs() * known).sum() for estimate in estimates])
     weights = decay ** torch.arange(len(estimates), device=truth.device).flip(0)
     return (errors * weights).sum() / weights.sum() / known.sum().clamp_min(1)

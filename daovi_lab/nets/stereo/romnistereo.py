@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...sphere import Sweep
-from .matching import INDICES, RigArchitecture, RigMethod, Unary, band_blur, choice_loss, lowest
+from .matching import INDICES, RigArchitecture, RigMethod, Unary, lowest, match_logits, matching_loss, unit_features
 from .recurrent import LEVELS, Pyramid, Refiner, sequence_loss
 
 RADIUS = 4
@@ -58,10 +57,10 @@ class RomniStereo(RigMethod):
         )
         self.refiner = Refiner(design, 1, LEVELS * (2 * RADIUS + 1), channels, self.stride, wraps=True)
         self.sharpness = nn.Parameter(torch.ones(3)) if design.warm_start else None
+        self.trains_matching = design.matching_loss or design.warm_start
 
     def match(self, views: Tensor, sweep: Sweep) -> Matched:
-        features = self.unary(views.flatten(0, 1)).float().unflatten(0, views.shape[:2])
-        features = features * (features.square().sum(2, keepdim=True) + 1e-6).rsqrt()
+        features = unit_features(self.unary, views)
         blends, shares = [], []
         with torch.autocast(views.device.type, enabled=False):
             for first, weighting in enumerate(self.weightings):
@@ -75,15 +74,10 @@ class RomniStereo(RigMethod):
         correlation = (blends[0] * blends[1]).sum(1).unflatten(1, cells) * both[:, 0]
         return Matched(correlation, blends[0].unflatten(2, cells), torch.cat(shares, 1).unflatten(2, cells))
 
-    def _first_logits(self, correlation: Tensor, sharpness: Tensor) -> Tensor:
-        """The correlation, averaged over neighbourhoods of three sizes."""
-        near = band_blur(correlation, 1)
-        return 4 * (sharpness[0] * correlation + sharpness[1] * near + sharpness[2] * band_blur(near, 3))
-
     def _refined(self, matched: Matched, every: bool) -> tuple[list[Tensor], Tensor | None]:
         correlation, reference, _ = matched
         pyramid = Pyramid(3 * correlation.movedim(1, -1)[..., None, :], RADIUS)
-        logits = None if self.sharpness is None else self._first_logits(correlation, self.sharpness)
+        logits = None if self.sharpness is None else match_logits(correlation, self.sharpness)
         start = torch.zeros_like(correlation[:, 0]) if logits is None else lowest(-logits.detach())
 
         def context(index: Tensor) -> Tensor:
@@ -101,8 +95,9 @@ class RomniStereo(RigMethod):
         return self._refined(self.match(views, sweep), every=False)[0][-1]
 
     def loss(self, views: Tensor, sweep: Sweep, truth: Tensor) -> dict[str, Tensor]:
-        estimates, logits = self._refined(self.match(views, sweep), every=True)
+        matched = self.match(views, sweep)
+        estimates, logits = self._refined(matched, every=True)
         terms = {"index": sequence_loss(estimates, truth) * (INDICES - 1)}
-        if logits is not None:
-            terms["choice"] = 3 * choice_loss(logits, F.avg_pool2d(truth, self.stride) * (self.spheres - 1))
+        if self.trains_matching:
+            terms["choice"] = matching_loss(match_logits(matched.correlation) if logits is None else logits, truth)
         return terms

@@ -12,7 +12,8 @@ from ...sphere import Sweep
 from ..layers import concat
 from .matching import BandConv, Residual, RigArchitecture, RigMethod, local_contrast, lowest
 
-SMALL_STEP, JUMP = 0.1, 12.0  # the penalties P1 and P2
+SMALL_STEP, JUMP = 0.1, 12.0  # the paper's penalties P1 and P2
+TINT = 8.0  # brings differences of colour to the size of the local contrast
 UNSEEN = 0.5  # the cost of a cell that no pair sees
 AT_ONCE = 4  # spheres
 
@@ -21,47 +22,55 @@ class SweepNet(RigMethod):
     def __init__(self, design: RigArchitecture) -> None:
         super().__init__()
         width, self.spheres = 4 * design.channels, design.spheres
-        self.first = nn.Conv2d(1, width, 5, 2, (2, 0))
+        self.correlates, self.colour = design.correlation, design.colour
+        self.penalties = design.step_penalty, design.jump_penalty
+        self.first = nn.Conv2d(4 if self.colour else 1, width, 5, 2, (2, 0))
         self.siamese = nn.Sequential(nn.ReLU(), Residual(width, wraps=True), BandConv(width, width, True))
         self.joint = nn.Sequential(BandConv(2 * width, 2 * width, True), nn.ReLU(), nn.Conv2d(2 * width, width, 1))
         self.head = nn.Sequential(nn.ReLU(), nn.ConvTranspose2d(width, 1, 4, 2, 1))
 
-    def pair_logits(self, grey: Tensor, sweep: Sweep) -> tuple[Tensor, Tensor]:
+    def planes(self, views: Tensor) -> Tensor:
+        """What is swept (B, 4, 1 or 4, H, W): the local contrast in grey, and perhaps the colours."""
+        colours, valid = views.flatten(0, 1).split([3, 1], 1)
+        grey = colours.mean(1, keepdim=True)
+        planes = local_contrast(grey, valid)
+        if self.colour:
+            planes = torch.cat([planes, 4 * grey - 2, TINT * (colours[:, ::2] - grey)], 1)
+        return planes.unflatten(0, views.shape[:2])
+
+    def pair_logits(self, planes: Tensor, sweep: Sweep) -> tuple[Tensor, Tensor]:
         """The logit of a mismatch (B, 4, D, h, w) between each camera and the next, and 1 where both see."""
-        swept, seen = (sweep(grey) * sweep.seen)[:, :, 0], sweep.seen[:, :, 0]
-        features = self.siamese(self.first(sphere.pad(swept.flatten(0, 2)[:, None], 0, 2)))
-        following = features.unflatten(0, swept.shape[:3]).roll(-1, 1).flatten(0, 2)
-        logits = self.head(sphere.pad(self.joint(concat(features, following)), 0, 1))[..., 2:-2]
-        return logits.float().reshape(swept.shape), seen * seen.roll(-1, 1)
+        swept, seen = (sweep(planes) * sweep.seen).transpose(2, 3).flatten(0, 2), sweep.seen[:, :, 0]
+        swept = sphere.pad(swept, 0, 2).contiguous(memory_format=torch.channels_last)
+        features = self.siamese(self.first(swept))
+        following = features.unflatten(0, seen.shape[:3]).roll(-1, 1).flatten(0, 2)
+        pair = (features * following, (features - following).abs()) if self.correlates else (features, following)
+        logits = self.head(sphere.pad(self.joint(concat(*pair)), 0, 1))[..., 2:-2]
+        return logits.float().reshape(seen.shape), seen * seen.roll(-1, 1)
 
     def costs(self, views: Tensor, sweep: Sweep) -> Tensor:
         """(B, D, h, w) in 0 to 1: the mean over the pairs that see a cell."""
-        grey, costs = _grey(views), []
+        planes, costs = self.planes(views), []
         for first in range(0, self.spheres, AT_ONCE):
-            logits, both = self.pair_logits(grey, sweep.on(slice(first, first + AT_ONCE)))
+            logits, both = self.pair_logits(planes, sweep.on(slice(first, first + AT_ONCE)))
             costs.append(((logits.sigmoid() * both).sum(1) + 1e-3 * UNSEEN) / (both.sum(1) + 1e-3))
         return torch.cat(costs, 1)
 
     def forward(self, views: Tensor, sweep: Sweep) -> Tensor:
-        return lowest(semi_global(self.costs(views, sweep))) / (self.spheres - 1)
+        return lowest(semi_global(self.costs(views, sweep), *self.penalties)) / (self.spheres - 1)
 
     def loss(self, views: Tensor, sweep: Sweep, truth: Tensor) -> dict[str, Tensor]:
         """Tell matches from mismatches, on the spheres that hold most of the scene."""
         index = truth * (self.spheres - 1)
         held = torch.bincount(index.nan_to_num(-1).round().long().flatten() + 1, minlength=self.spheres + 1)[1:]
         spheres = torch.searchsorted(held.cumsum(0), held.sum() * truth.new_tensor([0.1, 0.35, 0.65, 0.9]))
-        logits, both = self.pair_logits(_grey(views), sweep.on(spheres))
+        logits, both = self.pair_logits(self.planes(views), sweep.on(spheres))
         miss = (index[:, None, None] - spheres.view(-1, 1, 1)).abs()
         right, wrong = both * (miss < 0.6), both * (miss > 1.2)
         return {
             "match": (F.softplus(logits) * right).sum() / right.sum().clamp_min(1),
             "mismatch": (F.softplus(-logits) * wrong).sum() / wrong.sum().clamp_min(1),
         }
-
-
-def _grey(views: Tensor) -> Tensor:
-    colours, valid = views.flatten(0, 1).split([3, 1], 1)
-    return local_contrast(colours.mean(1, keepdim=True), valid).unflatten(0, views.shape[:2])
 
 
 def semi_global(costs: Tensor, small_step: float = SMALL_STEP, jump: float = JUMP) -> Tensor:
