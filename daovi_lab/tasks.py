@@ -12,7 +12,7 @@ from ._support.errors import InputError
 from .nets.checkpoints import Modify, weights_to_start_from
 from .removal.blend_training import BlendTask
 from .stereo.pair_task import PairTask
-from .stereo.rig_task import RigTask
+from .stereo.rig_task import OutlineTask, RigTask
 from .training import CompletionTask, InpaintingTask, Task, Trained, TrainSettings, settings_for, train_with
 from .training.run_folder import Record
 
@@ -45,6 +45,8 @@ def make_task(settings: TrainSettings, modify: Modify | None = None) -> Task:
     if settings.start:
         weights, needed = weights_to_start_from(settings.start, network), network.state_dict()
         given = [f"{name}." for name in ("flow_completion", "depth_completion") if getattr(settings, name)]
+        if not any(name.startswith("outlines.") for name in weights):
+            given.append("outlines.")  # that stage is added to a network that was trained without it
         for name in (name for name in needed if not name.startswith(tuple(given))):
             if name not in weights or weights[name].shape != needed[name].shape:
                 raise InputError(f"{settings.start} is another model than this run's: it has no weights for {name}")
@@ -52,6 +54,10 @@ def make_task(settings: TrainSettings, modify: Modify | None = None) -> Task:
         network.load_state_dict(needed)
     if isinstance(network, nets.Completion) and isinstance(design, nets.CompletionArchitecture):
         return CompletionTask(network, design)
+    if isinstance(network, nets.RomniStereo) and isinstance(design, nets.RigArchitecture) and design.outlines:
+        if not settings.start:
+            raise InputError("model.outlines trains only the last stage: set start to a trained RomniStereo")
+        return OutlineTask(network, design)
     if isinstance(network, nets.RigMethod) and isinstance(design, nets.RigArchitecture):
         return RigTask(network, design)
     if isinstance(network, nets.Raft) and isinstance(design, nets.PairArchitecture):

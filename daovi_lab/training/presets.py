@@ -71,6 +71,22 @@ _PAIR = _MATCHING | {"data": {"examples": 300, "width": 192}, "batch": 2}
 _RECURRENT = {"iterations": 6, "update_width": 32}
 _RAFT = _RECURRENT | {"channels": 32, "borrowing": True}
 _ROMNISTEREO = _RECURRENT | {"network": "romnistereo", "spheres": 48}
+_QUICK = _ROMNISTEREO | {"channels": 8, "update_levels": 3, "warm_start": True, "borrowing": True}
+_SWEEPNET = {"correlation": True, "colour": True, "step_penalty": 1.0, "jump_penalty": 4.0}
+# RomniStereo's 30 epochs of OmniThings. Eight windows are one of its frames.
+_RIG_PAPER = _SHORT_RUN | {
+    "data": {"examples": 9216, "validation_examples": 16, "width": 640},
+    "betas": (0.9, 0.999),
+    "learning_rate": 5e-4,
+    "steps": 30 * 9216,
+    "batch": 8,
+    "validate_every": 9216,
+}
+_PAPER_SIZES: dict[str, Fields] = {
+    "sweepnet": {"channels": 8, "spheres": 192},
+    "omnimvs": {"channels": 32, "spheres": 96},
+    "romnistereo": {"channels": 32, "spheres": 96, "iterations": 12, "update_width": 64},
+}
 _BASELINES = ("propainter", "sttn", "fuseformer")
 
 PRESETS: dict[str, Fields] = {
@@ -94,10 +110,15 @@ PRESETS: dict[str, Fields] = {
     },
     **{name: _MINI | {"model": _model("paper-mini", network=name)} for name in _BASELINES},
     **{name: _COMPLETION | {"model": {"network": name}} for name in ("flow-completion", "depth-completion")},
-    **{name: _RIG | {"model": {"network": name, "spheres": 48}} for name in ("sweepnet", "omnimvs")},
-    "romnistereo": _RIG | {"model": _ROMNISTEREO},
-    "romnistereo-quick": _RIG
-    | {"model": _ROMNISTEREO | {"channels": 8, "update_levels": 3, "warm_start": True, "borrowing": True}},
+    "sweepnet": _RIG | {"model": {"network": "sweepnet", "spheres": 48} | _SWEEPNET},
+    "omnimvs": _RIG | {"model": {"network": "omnimvs", "spheres": 48, "correlation": True, "matching_loss": True}},
+    "romnistereo": _RIG | {"model": _ROMNISTEREO | {"matching_loss": True}},
+    "romnistereo-quick": _RIG | {"model": _QUICK},
+    "romnistereo-outlines": _RIG | {"model": _QUICK | {"outlines": True, "iterations": 8, "further_iterations": 2}},
+    **{
+        f"{name}-paper": _RIG_PAPER | {"model": {"network": name, "deep_encoder": True} | sizes}
+        for name, sizes in _PAPER_SIZES.items()
+    },
     "raft": _PAIR | {"model": _RAFT | {"network": "raft"}},
     "raft-stereo": _PAIR | {"model": _RAFT | {"network": "raft-stereo", "update_levels": 3}},
 }
@@ -118,6 +139,9 @@ _VERSION_1: dict[str, Fields] = {
         "validate_every": 250,
     },
     **{name: {"model": _PAINTING, "loss": {"valid": 1, "propagation": 0}} for name in ("paper-mini", *_BASELINES)},
+    "sweepnet": {"model": {"correlation": False, "colour": False, "step_penalty": 0.1, "jump_penalty": 12}},
+    "omnimvs": {"model": {"correlation": False, "matching_loss": False}},
+    "romnistereo": {"model": {"matching_loss": False}},
 }
 
 

@@ -37,6 +37,7 @@ class RigArchitecture(MatcherArchitecture):
     spheres: int = Field(default=96, ge=8, le=192)  # depths that the sweep tries
     adaptive_weighting: bool = True
     grid_embedding: bool = True
+    deep_encoder: bool = False  # the papers' eight residual blocks
     step_penalty: float = Field(default=0.1, ge=0)  # P1 of semi-global matching
     jump_penalty: float = Field(default=12, gt=0)  # P2
     # The rest are ours, and off in the papers.
@@ -44,6 +45,8 @@ class RigArchitecture(MatcherArchitecture):
     matching_loss: bool = False  # train the correlation itself to peak on the true sphere
     correlation: bool = False  # give the network the similarity of the cameras' features
     colour: bool = False  # sweep colours as well as grey contrast
+    outlines: bool = False  # a last stage that sharpens outlines. A run with it trains that stage alone.
+    further_iterations: int | None = Field(default=None, ge=1, le=64)  # updates of a frame that starts from the last
 
     def unused(self) -> set[str]:
         return set().union(*_OWN_SETTINGS.values()) - _OWN_SETTINGS[self.network]
@@ -53,10 +56,11 @@ _OWN_SETTINGS = {
     "sweepnet": {"correlation", "colour", "step_penalty", "jump_penalty"},
     "omnimvs": {"correlation", "matching_loss"},
     "romnistereo": {"iterations", "update_width", "update_levels", "borrowing", "warm_start", "matching_loss"}
-    | {"adaptive_weighting", "grid_embedding"},
+    | {"adaptive_weighting", "grid_embedding", "outlines", "further_iterations"},
 }
 
 INDICES = 192  # the spheres of the published work, in whose steps errors are counted
+DEEP_DILATIONS = (1, 1, 1, 1, 1, 2, 3, 4)  # of the residual blocks in their encoder
 
 
 def pad_band(features: Tensor, rim: int, wraps: bool) -> Tensor:
@@ -100,6 +104,14 @@ def local_contrast(images: Tensor, valid: Tensor, cell: int = 4) -> Tensor:
     return detail * (blurred(detail.square().mean(1, keepdim=True)) / weight + 1e-4).rsqrt()
 
 
+def contrast_and_colour(views: Tensor) -> Tensor:
+    """Views (B, K, 4, H, W) as four planes of like size: local contrast, brightness and two tints. Unseen is 0."""
+    colours, valid = views.flatten(0, 1).split([3, 1], 1)
+    grey = colours.mean(1, keepdim=True)
+    planes = [local_contrast(grey, valid), (4 * grey - 2) * valid, 8 * (colours[:, ::2] - grey)]
+    return torch.cat(planes, 1).unflatten(0, views.shape[:2])
+
+
 class Residual(nn.Module):
     def __init__(self, width: int, dilation: int = 1, wraps: bool = False) -> None:
         super().__init__()
@@ -116,13 +128,13 @@ class Unary(nn.Module):
     It works at 1 / `stride` of their size. With `full`, each cell then gives the features of all its pixels.
     """
 
-    def __init__(self, channels: int, width: int, stride: int = 2, *, full: bool = False) -> None:
+    def __init__(self, channels: int, width: int, stride: int = 2, *, full: bool = False, deep: bool = False) -> None:
         super().__init__()
         upscale = stride if full else 1
         self.layers = nn.Sequential(
             nn.Conv2d(7, width, 2 * stride + 2, stride, stride // 2 + 1),
             nn.ReLU(),
-            *(Residual(width, dilation) for dilation in (1, 2)),
+            *(Residual(width, dilation) for dilation in (DEEP_DILATIONS if deep else (1, 2))),
             BandConv(width, channels * upscale**2, False),
             nn.PixelShuffle(upscale),
         )

@@ -44,7 +44,7 @@ class OmniMvs(RigMethod):
         channels, self.spheres = design.channels, design.spheres
         self.correlates, self.trains_matching = design.correlation, design.matching_loss
         widths = [channels * factor for factor in WIDTHS]
-        self.unary = Unary(channels, max(16, 2 * channels), full=True)
+        self.unary = Unary(channels, max(16, 2 * channels), full=True, deep=design.deep_encoder)
         self.transference = VolumeConv(channels, channels, depth=1)
         self.entries = nn.ModuleList(
             VolumeConv(inputs, outputs, 2 if scale else 1)

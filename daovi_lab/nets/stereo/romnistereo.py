@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ...sphere import Sweep
 from .matching import INDICES, RigArchitecture, RigMethod, Unary, lowest, match_logits, matching_loss, unit_features
+from .outlines import Outlines
 from .recurrent import LEVELS, Pyramid, Refiner, sequence_loss
 
 RADIUS = 4
@@ -50,7 +51,7 @@ class RomniStereo(RigMethod):
     def __init__(self, design: RigArchitecture) -> None:
         super().__init__()
         channels, self.spheres = design.channels, design.spheres
-        self.unary = Unary(channels, max(16, 2 * channels), full=True)
+        self.unary = Unary(channels, max(16, 2 * channels), full=True, deep=design.deep_encoder)
         self.weightings = nn.ModuleList(
             OppositeWeighting(channels, adaptive=design.adaptive_weighting, embedding=design.grid_embedding)
             for _ in range(2)
@@ -58,6 +59,7 @@ class RomniStereo(RigMethod):
         self.refiner = Refiner(design, 1, LEVELS * (2 * RADIUS + 1), channels, self.stride, wraps=True)
         self.sharpness = nn.Parameter(torch.ones(3)) if design.warm_start else None
         self.trains_matching = design.matching_loss or design.warm_start
+        self.outlines = Outlines() if design.outlines else None
 
     def match(self, views: Tensor, sweep: Sweep) -> Matched:
         features = unit_features(self.unary, views)
@@ -91,8 +93,13 @@ class RomniStereo(RigMethod):
         """The nearness after each update."""
         return self._refined(self.match(views, sweep), every=True)[0]
 
-    def forward(self, views: Tensor, sweep: Sweep) -> Tensor:
+    def updated(self, views: Tensor, sweep: Sweep) -> Tensor:
+        """The last of `iterations`."""
         return self._refined(self.match(views, sweep), every=False)[0][-1]
+
+    def forward(self, views: Tensor, sweep: Sweep) -> Tensor:
+        nearness = self.updated(views, sweep)
+        return self.outlines(views, sweep, nearness) if self.outlines else nearness
 
     def loss(self, views: Tensor, sweep: Sweep, truth: Tensor) -> dict[str, Tensor]:
         matched = self.match(views, sweep)

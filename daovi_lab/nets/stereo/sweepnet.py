@@ -10,10 +10,9 @@ from torch import Tensor, nn
 from ... import sphere
 from ...sphere import Sweep
 from ..layers import concat
-from .matching import BandConv, Residual, RigArchitecture, RigMethod, local_contrast, lowest
+from .matching import DEEP_DILATIONS, BandConv, Residual, RigArchitecture, RigMethod, contrast_and_colour, lowest
 
 SMALL_STEP, JUMP = 0.1, 12.0  # the paper's penalties P1 and P2
-TINT = 8.0  # brings differences of colour to the size of the local contrast
 UNSEEN = 0.5  # the cost of a cell that no pair sees
 AT_ONCE = 4  # spheres
 
@@ -22,21 +21,17 @@ class SweepNet(RigMethod):
     def __init__(self, design: RigArchitecture) -> None:
         super().__init__()
         width, self.spheres = 4 * design.channels, design.spheres
-        self.correlates, self.colour = design.correlation, design.colour
+        self.correlates = design.correlation
         self.penalties = design.step_penalty, design.jump_penalty
-        self.first = nn.Conv2d(4 if self.colour else 1, width, 5, 2, (2, 0))
-        self.siamese = nn.Sequential(nn.ReLU(), Residual(width, wraps=True), BandConv(width, width, True))
+        self.first = nn.Conv2d(4 if design.colour else 1, width, 5, 2, (2, 0))
+        blocks = (Residual(width, each, wraps=True) for each in (DEEP_DILATIONS if design.deep_encoder else (1,)))
+        self.siamese = nn.Sequential(nn.ReLU(), *blocks, BandConv(width, width, True))
         self.joint = nn.Sequential(BandConv(2 * width, 2 * width, True), nn.ReLU(), nn.Conv2d(2 * width, width, 1))
         self.head = nn.Sequential(nn.ReLU(), nn.ConvTranspose2d(width, 1, 4, 2, 1))
 
     def planes(self, views: Tensor) -> Tensor:
         """What is swept (B, 4, 1 or 4, H, W): the local contrast in grey, and perhaps the colours."""
-        colours, valid = views.flatten(0, 1).split([3, 1], 1)
-        grey = colours.mean(1, keepdim=True)
-        planes = local_contrast(grey, valid)
-        if self.colour:
-            planes = torch.cat([planes, 4 * grey - 2, TINT * (colours[:, ::2] - grey)], 1)
-        return planes.unflatten(0, views.shape[:2])
+        return contrast_and_colour(views)[:, :, : self.first.in_channels]
 
     def pair_logits(self, planes: Tensor, sweep: Sweep) -> tuple[Tensor, Tensor]:
         """The logit of a mismatch (B, 4, D, h, w) between each camera and the next, and 1 where both see."""
