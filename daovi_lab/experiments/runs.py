@@ -148,7 +148,15 @@ def score_rig(experiment: StereoExperiment, trained: Trained | None = None) -> d
         method = stereo.load_method(experiment.method or None, experiment.checkpoint)
     folder, frames, device = experiment.test_folder, experiment.test_frames, best_device(experiment.device)
     with _threads(experiment):
-        rows = score_rig_method(method, folder, frames, experiment.test_width, device, trained_on=experiment.trained_on)
+        rows = score_rig_method(
+            method,
+            folder,
+            frames,
+            experiment.test_width,
+            device,
+            trained_on=experiment.trained_on,
+            **experiment.rig_options,
+        )
     return {folder.absolute().name if folder else GENERATED: rows}
 
 

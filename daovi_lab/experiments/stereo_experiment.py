@@ -49,6 +49,11 @@ class StereoExperiment(BaseExperiment):
         return None if self.test_data in ("", GENERATED) else Path(self.test_data).expanduser()
 
     @property
+    def rig_options(self) -> dict[str, Any]:
+        """What a data set's calibration leaves unsaid. It holds for the training folder and the test folder alike."""
+        return {"unit": self.data_settings.unit, "min_depth": self.data_settings.min_depth}
+
+    @property
     def test_width(self) -> int:
         return self.width or stereo.depth.WIDTH
 
@@ -61,7 +66,7 @@ class StereoExperiment(BaseExperiment):
         if self.has_rig:
             stereo.check_width(self.test_width, "width")
         if self.has_rig and self.test_folder:
-            _test_frames(stereo.open_data_set(self.test_folder), self.trained_on)
+            _test_frames(stereo.open_data_set(self.test_folder, **self.rig_options), self.trained_on)
 
     def _choose(self, changes: dict[str, Any]) -> TrainSettings:
         if self.modify:
@@ -72,7 +77,7 @@ class StereoExperiment(BaseExperiment):
         return chosen
 
     def _read_without_training(self) -> set[str]:
-        return {"data", "width"}
+        return {"data", "width", "data.unit", "data.min_depth"}
 
     def _method_identity(self) -> object:
         return self.method, stamped({"checkpoint": Path(self.checkpoint) if self.checkpoint else None})
@@ -81,10 +86,14 @@ class StereoExperiment(BaseExperiment):
         folder = self.test_folder
         if folder is None or not self.has_rig:
             return self.test_frames, self.test_width
-        recording = stereo.open_data_set(folder)
+        recording = stereo.open_data_set(folder, **self.rig_options)
         names = _test_frames(recording, self.trained_on)[: self.test_frames]
         truths = {name: recording.truth_file(name) for name in names}
-        return stamped({"folder": folder, "calibration": recording.calibration} | truths), self.test_width
+        return (
+            stamped({"folder": folder, "calibration": recording.calibration} | truths),
+            self.test_width,
+            self.rig_options,
+        )
 
 
 def score_rig_method(
@@ -95,16 +104,18 @@ def score_rig_method(
     device: str = "cpu",
     *,
     trained_on: Path | None = None,
+    **options: Any,
 ) -> dict[str, dict[str, float]]:
     """By frame, `stereo.scores` and the `seconds` that depth took, on a data set's folder or on generated scenes.
 
     As in the slides, only what lies within 45° of the horizon counts. A published data set is scored on its test
     frames, and so is the folder `trained_on`, which by default is the one that the network's run names.
+    `options` are those of `stereo.open_rig`.
     """
     if trained_on is None and (checkpoint := getattr(method, "checkpoint", None)):
         trained_on = training_data_of(checkpoint)
     rows, finder, rig = {}, None, None
-    for name, capture in _captures(data, frames, width, trained_on):
+    for name, capture in _captures(data, frames, width, trained_on, options):
         if finder is None or capture.rig is not rig:
             finder, rig = stereo.DepthFinder(capture.rig, method, width, SCORED, device), capture.rig
         assert capture.truth is not None
@@ -117,10 +128,10 @@ def score_rig_method(
 
 
 def _captures(
-    data: str | os.PathLike[str] | None, count: int | None, width: int, trained_on: Path | None
+    data: str | os.PathLike[str] | None, count: int | None, width: int, trained_on: Path | None, options: dict[str, Any]
 ) -> Iterator[tuple[str, Capture]]:
     if data:
-        recording = stereo.open_data_set(Path(data))
+        recording = stereo.open_data_set(Path(data), **options)
         return ((name, recording.capture(name)) for name in _test_frames(recording, trained_on)[:count])
     return ((f"scene {index}", stereo.generate(FIRST_SEED + index, width=width)) for index in range(count or 10))
 

@@ -1,4 +1,4 @@
-"""Read the calibration files of OmniMVS, OCamCalib, Basalt and Kalibr."""
+"""Read the calibration files of OmniMVS, OCamCalib, Basalt, Kalibr and OpenVINS."""
 
 import json
 import math
@@ -18,10 +18,26 @@ from .. import sphere
 from .._support.errors import InputError, check_file
 from ..media.footage import check_limit
 from ..sphere import Lens, Size
+from .unified import Unified
 
 MAX_BYTES, MAX_CAMERAS = 10_000_000, 12
 UNITS = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 KINDS = "config.yaml, ocam1.txt with poses.txt, Basalt's calibration.json or Kalibr's camchain.yaml"
+
+# The parameters of each lens model. Kalibr has two lists: those before the pinhole's, and the distortion's.
+_PINHOLE, _EQUIDISTANT, _RADTAN = "fx fy cx cy", "k1 k2 k3 k4", "k1 k2 p1 p2"
+_BASALT_MODELS = {"ds": "xi alpha", "kb4": _EQUIDISTANT, "eucm": "alpha beta", "ucm": "alpha", "pinhole": ""}
+_KALIBR_MODELS = {
+    "ds-none": ("xi alpha", ""),
+    "eucm-none": ("alpha beta", ""),
+    "omni-radtan": ("mei", _RADTAN),
+    "omni-none": ("mei", ""),
+    "pinhole-equidistant": ("", _EQUIDISTANT),
+    "pinhole-equi": ("", _EQUIDISTANT),
+    "pinhole-radtan": ("", _RADTAN),
+    "pinhole-none": ("", ""),
+}
+_IMU_POSES = ("T_cam_imu", "T_imu_cam")  # OpenVINS's chains have only one of these
 
 
 @dataclass(frozen=True)
@@ -45,7 +61,7 @@ class Calibration:
 
 def find_calibration(folder: Path) -> Path:
     """The one calibration in a rig's folder."""
-    for pattern in ("config.y*ml", "calibration.json", "*camchain*.y*ml", "poses.txt", "*calib*.json"):
+    for pattern in ("config.y*ml", "calibration.json", "*cam*chain*.y*ml", "poses.txt", "*calib*.json"):
         found = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
         if len(found) > 1:
             raise InputError(f"{folder} holds {found[0].name} and {found[1].name}: choose one with --calibration")
@@ -81,8 +97,9 @@ def _text(path: Path) -> str:
 
 def _tree(path: Path) -> dict[str, Any]:
     """The file's names and values. YAML's stay text, as it would take `1e-5` for a word but `010` for 8."""
+    text = _text(path).replace("%YAML:", "#", 1)  # OpenCV's first line is not valid YAML
     try:
-        tree = json.loads(_text(path)) if path.suffix.lower() == ".json" else yaml.load(_text(path), yaml.BaseLoader)
+        tree = json.loads(text) if path.suffix.lower() == ".json" else yaml.load(text, yaml.BaseLoader)
     except (json.JSONDecodeError, yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid {path.suffix[1:].upper()}: {' '.join(str(error).split())}") from None
     return tree if isinstance(tree, dict) else {}
@@ -144,15 +161,26 @@ def _ocam(poly: Any, inv_poly: Any, center: Any, affine: Any, image_size: Any) -
     return sphere.OCam(size, polynomials[0], polynomials[1], (column, row), (c, d, e))
 
 
-def _lens(size: Size, pinhole: list[float], double_sphere: list[float] | None, k: Sequence[float] = ()) -> Lens:
-    fx, fy, cx, cy = pinhole
-    if min(fx, fy) <= 0:
+def _lens(size: Size, values: dict[str, float]) -> Lens:
+    """The lens that has parameters of these names. They are Basalt's, with `mei` and `radtan` ones from Kalibr."""
+    focal, centre = (values["fx"], values["fy"]), (values["cx"], values["cy"])
+    alpha, beta = values.get("alpha", 0.0), values.get("beta", 1.0)
+    if min(focal) <= 0:
         raise InputError("the focal lengths should be above 0")
-    if not double_sphere:
-        return sphere.KannalaBrandt(size, (fx, fy), (cx, cy), tuple(k))
-    if not (abs(double_sphere[0]) < 1 and 0 <= double_sphere[1] <= 1):
-        raise InputError("xi should be between -1 and 1, and alpha from 0 to 1")
-    return sphere.DoubleSphere(size, (fx, fy), (cx, cy), *double_sphere)
+    if not (abs(values.get("xi", 0)) < 1 and 0 <= alpha <= 1):
+        raise InputError(
+            f"{'xi should be between -1 and 1, and alpha' if 'xi' in values else 'alpha should be'} from 0 to 1"
+        )
+    if beta <= 0 or values.get("mei", 0) < 0:
+        raise InputError("beta should be above 0" if beta <= 0 else "xi should not be below 0")
+    if "k4" in values:
+        return sphere.KannalaBrandt(size, focal, centre, tuple(values[f"k{n}"] for n in range(1, 5)))
+    if "xi" in values:
+        return sphere.DoubleSphere(size, focal, centre, values["xi"], alpha)
+    if "alpha" in values:
+        return Unified(size, focal, centre, alpha, beta)
+    k1, k2, p1, p2 = (values.get(name, 0.0) for name in _RADTAN.split())
+    return Unified.from_mei(size, focal, centre, values.get("mei", 0.0), (k1, k2), (p1, p2))
 
 
 def _unknown(model: object, known: str) -> InputError:
@@ -186,7 +214,10 @@ def _poses(path: Path, unit: str | None) -> Calibration:
         raise InputError(f"{path} has {len(rows)} lines, and so none for {unplaced.name}")
     if not unit and poses:
         span = max(float(sphere.length(pose[:3, 3] - poses[0][:3, 3])) for pose in poses)
-        raise InputError(f"{path} has no unit: are its cameras {span:.4g} mm, cm or m apart? Say so, as in --unit mm")
+        raise InputError(
+            f"{path} has no unit: are its cameras {span:.4g} mm, cm or m apart?"
+            " Say so, as in --unit mm, or data.unit=mm for training"
+        )
     for number, pose in enumerate(poses, 1):
         rows = lines(file := path.with_name(f"ocam{number}.txt"))
         with _reading(file):
@@ -202,11 +233,12 @@ def _basalt(path: Path, tree: dict[str, Any]) -> Calibration:
         raise InputError("T_imu_cam, intrinsics and resolution should each have one entry a camera")
     for index, (pose, entry, resolution) in enumerate(zip(*lists, strict=True)):
         with _reading(f"cam{index}"):
-            if (model := entry["camera_type"]) not in (extras := {"ds": "xi alpha", "kb4": "k1 k2 k3 k4"}):
-                raise _unknown(model, "ds or kb4")
-            values = _numbers([entry["intrinsics"][n] for n in f"fx fy cx cy {extras[model]}".split()], "intrinsics")
+            if (model := entry["camera_type"]) not in _BASALT_MODELS:
+                raise _unknown(model, ", ".join(_BASALT_MODELS))
+            names = f"{_PINHOLE} {_BASALT_MODELS[model]}".split()
+            values = _numbers([entry["intrinsics"][name] for name in names], "intrinsics")
             size = _size(*_numbers(resolution, "resolution", 2)[::-1])
-            lens = _lens(size, values[:4], values[4:] if model == "ds" else None, values[4:])
+            lens = _lens(size, dict(zip(names, values, strict=True)))
             values = _numbers([pose[name] for name in ("px", "py", "pz", "qx", "qy", "qz", "qw")], "T_imu_cam")
             cameras.append(Calibrated(f"cam{index}", lens, _pose(Rotation.from_quat(values[3:]), values[:3])))
     return Calibration(path, cameras)
@@ -215,31 +247,40 @@ def _basalt(path: Path, tree: dict[str, Any]) -> Calibration:
 def _kalibr(path: Path, tree: dict[str, Any]) -> Calibration:
     cameras: list[Calibrated] = []
     for name in (f"cam{index}" for index in range(sum(bool(re.fullmatch(r"cam\d+", key)) for key in tree))):
-        entry, pose = tree[name], torch.eye(4)
+        entry = tree[name]
         with _reading(name):
-            model = f"{entry['camera_model']}-{entry.get('distortion_model', 'none')}"
-            size = _size(*_numbers(entry["resolution"], "resolution", 2)[::-1])
-            if model == "ds-none":
-                values = _numbers(entry["intrinsics"], "intrinsics", 6)
-                lens = _lens(size, values[2:], values[:2])
-            elif model in ("pinhole-equidistant", "pinhole-equi"):
-                k = _numbers(entry["distortion_coeffs"], "distortion_coeffs", 4)
-                lens = _lens(size, _numbers(entry["intrinsics"], "intrinsics", 4), None, k)
+            lens = _kalibr_lens(entry)
+            if not cameras:
+                pose = torch.eye(4)
+            elif "T_cn_cnm1" in entry or not (key := next((key for key in _IMU_POSES if key in entry), None)):
+                pose = cameras[-1].pose @ _rigid(entry, "T_cn_cnm1").inverse()  # it takes the previous camera to this
             else:
-                raise _unknown(model, "ds-none or pinhole-equidistant")
-            if cameras:  # it takes the previous camera's coordinates to this one's
-                step = torch.tensor([_numbers(row, "a row of T_cn_cnm1", 4) for row in entry["T_cn_cnm1"]])
-                if step.shape != (4, 4) or not _is_rigid(step):
-                    raise InputError("T_cn_cnm1 is not a rotation and a translation")
-                pose = cameras[-1].pose @ step.inverse()
+                with _reading("cam0"):
+                    first = _rigid(tree["cam0"], key)
+                own = _rigid(entry, key)
+                pose = first @ own.inverse() if key == "T_cam_imu" else first.inverse() @ own
             cameras.append(Calibrated(name, lens, pose))
     return Calibration(path, cameras)
 
 
-def _is_rigid(pose: Tensor) -> bool:
-    turn = pose[:3, :3]
-    square = torch.allclose(turn @ turn.T, torch.eye(3), atol=0.01) and turn.det() > 0
-    return bool(square) and pose[3].tolist() == [0, 0, 0, 1]
+def _kalibr_lens(entry: dict[str, Any]) -> Lens:
+    if (model := f"{entry['camera_model']}-{entry.get('distortion_model', 'none')}") not in _KALIBR_MODELS:
+        raise _unknown(model, ", ".join(_KALIBR_MODELS))
+    projection, distortion = _KALIBR_MODELS[model]
+    values: dict[str, float] = {}
+    for key, names in (("intrinsics", f"{projection} {_PINHOLE}".split()), ("distortion_coeffs", distortion.split())):
+        if names:
+            values |= zip(names, _numbers(entry[key], key, len(names)), strict=True)
+    return _lens(_size(*_numbers(entry["resolution"], "resolution", 2)[::-1]), values)
+
+
+def _rigid(entry: dict[str, Any], key: str) -> Tensor:
+    pose = torch.tensor([_numbers(row, f"a row of {key}", 4) for row in entry[key]])
+    if pose.shape == (4, 4) and pose[3].tolist() == [0, 0, 0, 1]:
+        turn = pose[:3, :3]
+        if torch.allclose(turn @ turn.T, torch.eye(3), atol=0.01) and turn.det() > 0:
+            return pose
+    raise InputError(f"{key} is not a rotation and a translation")
 
 
 _READERS: dict[str, Callable[[Path, dict[str, Any]], Calibration]] = {

@@ -23,7 +23,8 @@ from .calibrations import Calibrated, Calibration, find_calibration, read_calibr
 from .rig import USUAL_FOV, USUAL_NEAREST, Capture, Fisheye, Rig
 
 MASK = "mask"  # the stem of a picture in a camera's folder that is white where its frames can be used
-TRUTH_FOLDERS = "omnidepth_gt*"
+TRUTH_FOLDERS = {"omnidepth_gt*": ".tiff", "depth_train*": ".png"}  # of OmniMVS's data sets, and their first release
+PNG_NEAREST = 65500  # the value of the nearest sphere in those 16-bit files
 MAX_RADIUS = 10  # metres
 # The numbers of the test frames in the OmniMVS data sets, by their folders' names.
 PUBLISHED_TESTS = {"omnithings": range(4097, 5121), "omnihouse": range(2049, 2561)}
@@ -49,6 +50,7 @@ class Recording:
     calibration: Path
     rig: Rig
     frames: dict[str, list[Path]]  # by name, a file for each camera
+    min_depth_is_stated: bool = True  # by the calibration or the user, and not guessed from the rig's size
 
     def __repr__(self) -> str:
         return f"<Recording: {len(self.frames)} frames from {len(self.rig.cameras)} cameras in {self.folder}>"
@@ -79,12 +81,17 @@ class Recording:
     def capture(self, name: str) -> Capture:
         """With the true depth, if the folder has any."""
         path = self.truth_file(name)
-        return Capture(self.rig, self.images(name), read_truth(path) if path else None)
+        if path and path.suffix == ".png" and not self.min_depth_is_stated:  # a guess would scale the truth wrongly
+            raise InputError(f"{path} counts from its data set's least depth: give min_depth, as 0.55 for OmniThings")
+        return Capture(self.rig, self.images(name), read_truth(path, self.rig.min_depth) if path else None)
 
     def truth_file(self, name: str) -> Path | None:
-        folders = sorted(self.folder.glob(TRUTH_FOLDERS))
+        folders = [
+            (home, suffix) for pattern, suffix in TRUTH_FOLDERS.items() for home in sorted(self.folder.glob(pattern))
+        ]
         stems = [name, *(f"{int(name):0{digits}}" for digits in (5, 4) if name.isdecimal())]
-        return next((path for f in folders for stem in stems if (path := f / f"{stem}.tiff").is_file()), None)
+        paths = (home / f"{stem}{suffix}" for home, suffix in folders for stem in stems)
+        return next((path for path in paths if path.is_file()), None)
 
 
 def open_rig(folder: str | os.PathLike[str], **options: Any) -> Recording:
@@ -116,7 +123,8 @@ def open_rig(folder: str | os.PathLike[str], **options: Any) -> Recording:
             f"{path} puts a camera {radius:.3g} m from the centre, so the least depth should be"
             f" {_NEAREST_ALLOWED * radius:.3g} m or more, not {nearest:g}: check the poses' unit, or give --min-depth"
         )
-    return Recording(folder, path, Rig(tuple(cameras), nearest), frames)
+    stated = given.min_depth is not None or calibration.min_depth is not None
+    return Recording(folder, path, Rig(tuple(cameras), nearest), frames, stated)
 
 
 def open_data_set(folder: str | os.PathLike[str], **options: Any) -> Recording:
@@ -125,19 +133,26 @@ def open_data_set(folder: str | os.PathLike[str], **options: Any) -> Recording:
     frames = {name: files for name, files in recording.frames.items() if recording.truth_file(name)}
     if not frames:
         raise InputError(f"{folder} has no true depth: it should be in omnidepth_gt_640/{recording.names[0]}.tiff")
+    recording.capture(next(iter(frames)))  # so that truth which cannot be read stops a job before it begins
     return replace(recording, frames=frames)
 
 
-def read_truth(path: Path) -> Tensor:
-    """Inverse depth (h, 2h) from the float page of an OmniMVS TIFF. That may hold only a band round the horizon."""
+def read_truth(path: Path, min_depth: float = 1.0) -> Tensor:
+    """Inverse depth (h, 2h) from the float page of an OmniMVS TIFF, or from a 16-bit PNG that ends at `min_depth`.
+
+    The file may hold only a band round the horizon.
+    """
+    mode, kind, scale = (
+        ("I;16", "16-bit values", PNG_NEAREST * min_depth) if path.suffix == ".png" else ("F", "floats", 1)
+    )
     with opened(path) as file:
         check_limit(file.width, file.height, path)
-        page = next((np.array(page) for page in ImageSequence.Iterator(file) if page.mode == "F"), None)
+        page = next((np.array(page, np.float32) for page in ImageSequence.Iterator(file) if page.mode == mode), None)
     if page is None or page.shape[1] % 2 or not 4 <= 2 * page.shape[0] <= page.shape[1]:
-        raise InputError(f"{path} has no page of floats that is at least twice as wide as high")
+        raise InputError(f"{path} has no page of {kind} that is at least twice as wide as high")
     # There, the first and last rows lie on the band's edges, and the first column on the seam: half a pixel from ours.
     height, width = page.shape
-    inverse = torch.from_numpy(page)
+    inverse = torch.from_numpy(page) / scale
     inverse = inverse.where(inverse >= 0, torch.nan)
     rows = (torch.arange(width // 2) + 0.5 - (width / 2 - height) / 2) * (height - 1) / height
     inside = (rows >= 0) & (rows <= height - 1)

@@ -96,7 +96,7 @@ class RigTask(ListedTask):
             seeds = generated_seeds(data)
             found = [source(f"{n} {pictures}", partial(stereo.generate, n, panoramas, data.width)) for n in seeds]
             return found[: data.examples], found[data.examples :]
-        recording = stereo.open_data_set(data.clips.expanduser())
+        recording = stereo.open_data_set(data.clips.expanduser(), unit=data.unit, min_depth=data.min_depth)
         state = f"{stamp(recording.folder)} {recording.rig.positions.tolist()} {recording.rig.min_depth}"
         frames = {name: source(f"{name} {state}", partial(recording.capture, name)) for name in recording.names}
         training, held_out = ([frames[name] for name in names] for names in recording.split())

@@ -20,6 +20,7 @@ from ..nets import (
     CompletionArchitecture,
     FamilyArchitecture,
     InpainterArchitecture,
+    RigArchitecture,
     architecture_of,
 )
 from ..nets.catalogue import NETWORKS
@@ -30,6 +31,8 @@ class Data(Checked):
 
     clips: Path | None = None  # None: generated scenes
     low_resolution: bool = False  # take a data set's LR copy, and not its HR one
+    unit: Literal["m", "cm", "mm"] | None = None  # of a rig's poses.txt
+    min_depth: float | None = Field(default=None, gt=0)  # metres to a rig's nearest sphere
     panoramas: Path | None = None  # pictures for generated scenes, in place of the shipped ones
     clean: float = Field(default=0.5, ge=0, le=1)  # the share of those scenes without noise or compression
     examples: int = Field(default=256, ge=1, le=1_000_000)
@@ -143,6 +146,8 @@ class TrainSettings(Checked):
             unused |= {"data.speed", "data.depth", "data.propagation_frames", "data.without_gfcip", "data.recolour"}
         if not isinstance(self.model, Architecture) or "model.odafp" in unused:
             unused.add("loss.propagation")
+        if not isinstance(self.model, RigArchitecture):
+            unused |= {"data.unit", "data.min_depth"}
         if not isinstance(self.model, InpainterArchitecture):
             unused |= {f"loss.{name}" for name in Loss.model_fields}
             unused |= {"discriminator_width", "flow_completion", "depth_completion"}

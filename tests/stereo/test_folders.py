@@ -10,8 +10,9 @@ import yaml
 from PIL import Image
 from rigging import room, write
 
-from daovi_lab import InputError, scenes, sphere, stereo
+from daovi_lab import InputError, scenes, sphere, stereo, tasks, training
 from daovi_lab.stereo.recording import read_truth
+from daovi_lab.stereo.unified import Unified
 
 KINDS = {"basalt": {}, "kalibr": {}, "omnimvs": {}, "ocam": {"unit": "cm"}}
 
@@ -31,17 +32,63 @@ def test_every_format_gives_the_same_rig(tmp_path, kind, windows):
         assert torch.allclose(grid[seen], due[seen], atol=1e-4)
 
 
-def test_double_sphere_lenses_are_read_in_each_files_own_order(tmp_path):
-    due = sphere.DoubleSphere((240, 240), (60, 61), (119, 120), -0.2, 0.6)
+PINHOLE = (240, 240), (60, 61), (119, 120)
+
+
+@pytest.mark.parametrize(
+    ("model", "own", "due"),
+    [
+        ("ds", {"xi": -0.2, "alpha": 0.6}, sphere.DoubleSphere(*PINHOLE, -0.2, 0.6)),
+        ("eucm", {"alpha": 0.6, "beta": 1.1}, Unified(*PINHOLE, 0.6, 1.1)),
+    ],
+)
+def test_lenses_are_read_in_each_files_own_order(tmp_path, model, own, due):
     path = write(tmp_path / "k", "kalibr") / "rig-camchain.yaml"
     chain = yaml.safe_load(path.read_text())
-    chain["cam2"] |= {"camera_model": "ds", "distortion_model": "none", "intrinsics": [-0.2, 0.6, 60, 61, 119, 120]}
+    chain["cam2"] |= {
+        "camera_model": model,
+        "distortion_model": "none",
+        "intrinsics": [*own.values(), 60, 61, 119, 120],
+    }
     path.write_text(yaml.safe_dump(chain))
     path = write(tmp_path / "b") / "calibration.json"
-    tree, values = json.loads(path.read_text()), {"fx": 60, "fy": 61, "cx": 119, "cy": 120, "xi": -0.2, "alpha": 0.6}
-    tree["value0"]["intrinsics"][2] = {"camera_type": "ds", "intrinsics": values}
+    tree, values = json.loads(path.read_text()), {"fx": 60, "fy": 61, "cx": 119, "cy": 120} | own
+    tree["value0"]["intrinsics"][2] = {"camera_type": model, "intrinsics": values}
     path.write_text(json.dumps(tree))
     assert [stereo.open_rig(tmp_path / name).rig.cameras[2].lens for name in "kb"] == [due, due]
+
+
+@pytest.mark.parametrize("key", ["T_cam_imu", "T_imu_cam"])
+def test_an_openvins_chain_with_omni_lenses_is_placed_by_its_imu(tmp_path, key):
+    folder = write(tmp_path / "rig", "kalibr")
+    chain, from_imu = yaml.safe_load((folder / "rig-camchain.yaml").read_text()), np.eye(4)
+    from_imu[:3] = np.c_[sphere.rotation_matrix(20, 30, 40), [0.1, 0.2, 0.3]]
+    for camera in chain.values():
+        from_imu = np.array(camera.pop("T_cn_cnm1", np.eye(4))) @ from_imu
+        camera[key] = (from_imu if key == "T_cam_imu" else np.linalg.inv(from_imu)).tolist()
+        camera["distortion_coeffs"], camera["intrinsics"] = [-0.06, 0.1, 0.001, 0.002], [1.5, 150, 151, 119, 120]
+        camera |= {"camera_model": "omni", "distortion_model": "radtan"}
+    (folder / "rig-camchain.yaml").unlink()
+    (folder / "kalibr_imucam_chain.yaml").write_text("%YAML:1.0\n" + yaml.safe_dump(chain))
+    for ours, true in zip(stereo.open_rig(folder).rig.cameras, room().rig.cameras, strict=True):
+        assert torch.allclose(ours.position, true.position, atol=1e-5)
+        assert torch.allclose(ours.rotation, true.rotation, atol=1e-5)
+        assert ours.lens == Unified.from_mei((240, 240), (150, 151), (119, 120), 1.5, (-0.06, 0.1), (0.001, 0.002))
+
+
+def test_old_data_sets_train_once_their_unit_and_least_depth_are_given(tmp_path):
+    (truths := write(tmp_path / "set", "ocam") / "depth_train_640").mkdir()
+    Image.fromarray(np.full((80, 160), 13100, np.uint16)).save(truths / "00000.png")
+
+    def example(**data):
+        settings = training.choose("sweepnet", data={"clips": tmp_path / "set", "width": 160} | data)
+        return tasks.make_task(settings).sources(settings.data)[0][0].make()
+
+    with pytest.raises(InputError, match=r"data\.unit=mm for training"):
+        example()
+    with pytest.raises(InputError, match="give min_depth"):
+        example(unit="cm")
+    assert example(unit="cm", min_depth=0.8)["truth"].float().unique().tolist() == pytest.approx([0.2], abs=1e-3)
 
 
 def edit(name, old, new):
@@ -61,10 +108,10 @@ def edit(name, old, new):
         ("basalt", lambda f: Image.new("L", (99, 80)).save(f / "cam1/0001.png"), "1.png is 99×80, but .* 240×240"),
         ("basalt", lambda f: (f / "cam1/0001.png").write_text(""), "cam1/0001.png is empty"),
         ("basalt", lambda f: (f / "calibration.json").unlink(), "holds no calibration"),
-        ("basalt", edit("calibration.json", "kb4", "eucm"), "calibration.json: cam0: unknown camera model 'eucm'"),
+        ("basalt", edit("calibration.json", "kb4", "fov"), "calibration.json: cam0: unknown camera model 'fov'"),
         ("basalt", edit("calibration.json", '"qw"', '"w"'), "calibration.json: cam0: qw is missing"),
         ("basalt", edit("calibration.json", "}", ""), "calibration.json is not valid JSON"),
-        ("kalibr", edit("rig-camchain.yaml", "equidistant", "radtan"), "yaml: cam0: unknown .* 'pinhole-radtan'"),
+        ("kalibr", edit("rig-camchain.yaml", "equidistant", "fov"), "yaml: cam0: unknown .* 'pinhole-fov'"),
         ("kalibr", edit("rig-camchain.yaml", "  - - 0.0\n", "  - - 7.0\n"), "cam1: T_cn_cnm1 is not a rotation"),
         ("omnimvs", edit("config.yaml", "model: ocam", "model: mei"), "config.yaml: camera 1: unknown .* 'mei'"),
         ("omnimvs", edit("config.yaml", "- 9\n", "- 8\n"), "poly should begin with the count of its terms, 9"),

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from rigging import ocam_of
 
 from daovi_lab import sphere
+from daovi_lab.stereo.unified import Unified
 
 SIZE, FOCAL, CENTRE = (300, 320), (80.0, 82.0), (158.5, 151.0)
 
@@ -45,6 +46,26 @@ def test_kannala_brandt_inverts_past_a_right_angle(k1, k2):
     lens = sphere.KannalaBrandt(SIZE, FOCAL, CENTRE, (k1, k2))
     rays = directions(min(lens.reach - 0.1, 2))
     assert torch.allclose(lens.unproject(lens.project(rays)), rays, atol=1e-5)
+
+
+@pytest.mark.parametrize("xi", [0, 0.8, 1.8])
+def test_meis_model_is_opencvs_pinhole_behind_a_sphere_and_inverts(xi):
+    radial, tangential = (-0.06, 0.17), (0.002, -0.001)
+    lens, rays = Unified.from_mei(SIZE, FOCAL, CENTRE, xi, radial, tangential), directions(0.8 + 0.6 * xi)
+    matrix = np.array([[FOCAL[0], 0, CENTRE[0]], [0, FOCAL[1], CENTRE[1]], [0, 0, 1]])
+    behind = np.array([0, 0, xi], float)
+    theirs = cv2.projectPoints(rays.contiguous().numpy(), np.zeros(3), behind, matrix, np.array(radial + tangential))
+    assert np.allclose(lens.project(3 * rays), theirs[0][:, 0], atol=1e-6)
+    assert torch.allclose(lens.unproject(lens.project(rays)), rays, atol=1e-5)
+
+
+def test_the_extended_unified_model_is_a_double_sphere_on_an_ellipsoid():
+    lens, sphere_lens = Unified(SIZE, FOCAL, CENTRE, 0.63, 1.21), sphere.DoubleSphere(SIZE, FOCAL, CENTRE, 0, 0.63)
+    rays, centre = directions(lens.reach - 0.05), torch.tensor(CENTRE)
+    due = (sphere_lens.project(rays * torch.tensor([1.1, 1.1, 1])) - centre) / 1.1 + centre
+    assert torch.allclose(lens.project(rays), due, atol=1e-4)
+    assert torch.allclose(lens.unproject(due), rays, atol=1e-5)
+    assert Unified(SIZE, FOCAL, CENTRE, 0.63).reach == pytest.approx(sphere_lens.reach, abs=1e-3)
 
 
 def test_a_polynomial_that_turns_back_ends_the_lens_there():
