@@ -10,8 +10,17 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ._shortcuts import interleave
 from .cameras import Pinhole, rays
-from .coordinates import Size, direction_to_pixel, pixel_directions, size_of, without_autocast
+from .coordinates import (
+    Size,
+    direction_to_pixel,
+    pixel_directions,
+    pixel_grid,
+    pixel_to_lonlat,
+    size_of,
+    without_autocast,
+)
 from .sampling import Interpolation, sample
 
 Degrees = float | Tensor
@@ -141,9 +150,38 @@ def to_cube(image: Tensor, side: int, fov: float = 90.0, mode: Interpolation = "
 
 def from_cube(faces: Tensor, size: Size, fov: float = 90.0, mode: Interpolation = "bilinear") -> Tensor:
     """Panoramas (..., C, H, W) from cube faces (..., 6, C, side, side), averaged where they overlap."""
-    images, coverage = [], []
-    for face, (yaw, pitch) in zip(faces.unbind(-4), CUBE_FACES.values(), strict=True):
-        image, covered = from_perspective(face, size, fov, yaw, pitch, mode=mode)
-        images.append(image)
-        coverage.append(covered)
-    return torch.stack(images).sum(0) / torch.stack(coverage).sum(0).unsqueeze(-3)
+    *batch, _, channels, side, _ = faces.shape
+    height, width = size
+    faces = faces.to(torch.promote_types(faces.dtype, torch.float32)).reshape(-1, 6, channels, side, side)
+    total, count = faces.new_zeros(len(faces), channels, *size), faces.new_zeros(size)
+    edge = math.tan(math.radians(fov) / 2)
+
+    # A direction, divided by the cosine of its latitude. Each component depends on the column alone, or on the row.
+    lon = pixel_to_lonlat(pixel_grid((1, width), faces.device), size)[..., 0]  # (1, W)
+    lat = pixel_to_lonlat(pixel_grid((height, 1), faces.device), size)[..., 1]  # (H, 1)
+    x, y, z = lon.sin(), -lat.tan(), lon.cos()
+    in_each_faces_axes = [(x, y, z), (-z, y, x), (-x, y, -z), (z, y, -x), (x, z, -y), (x, -z, y)]
+
+    for face, (yaw, pitch), axes in zip(faces.unbind(1), CUBE_FACES.values(), in_each_faces_axes, strict=True):
+        for box in _boxes_round_face(size, fov, yaw, pitch):
+            right, down, ahead = (axis.expand(size)[box] for axis in axes)
+            scale = (edge * ahead).reciprocal_()
+            across, along = right * scale, down * scale
+            covered = (ahead > 0) & (torch.maximum(across.abs(), along.abs()) <= 1 + 1e-5)
+            grid = interleave(across, along).nan_to_num_().to(faces.dtype).expand(len(faces), -1, -1, -1)
+            total[(..., *box)].addcmul_(F.grid_sample(face, grid, mode, "border", align_corners=False), covered)
+            count[box] += covered
+    return total.div_(count).view(*batch, channels, *size)
+
+
+def _boxes_round_face(size: Size, fov: float, yaw: float, pitch: float) -> list[tuple[slice, slice]]:
+    """Rows and columns of a panorama that hold all of a cube's face. The face on the seam needs two such boxes."""
+    height, width = size
+    if pitch:
+        to_corner = math.atan(math.sqrt(2) * math.tan(math.radians(fov) / 2))
+        rows = math.ceil(height * to_corner / math.pi)
+        return [(slice(rows) if pitch > 0 else slice(-rows, None), slice(width))]
+    top = math.floor(height * (180 - fov) / 360)
+    left, right = (width * (180 + yaw + turn * fov / 2) / 360 for turn in (-1, 1))
+    columns = [slice(math.floor(left), math.ceil(right)), slice(0, max(math.ceil(right) - width, 0))]
+    return [(slice(top, height - top), each) for each in columns if each.stop > each.start]

@@ -154,3 +154,12 @@ def test_a_view_of_stored_frames_is_the_view_of_their_tensors(aim):
     due = media.to_frames(sphere.to_perspective(media.to_tensor(frames), (40, 60), 100, *aim))
     assert abs(sphere.stored_view(frames, (40, 60), 100, *aim) - due.astype(int)).max() <= 2
     assert sphere.stored_view(frames[0, ..., :1], (40, 60)).shape == (40, 60, 1)
+
+
+@pytest.mark.parametrize(("size", "fov"), [((32, 64), 90), ((15, 31), 90), ((18, 44), 110), ((9, 18), 170)])
+def test_a_cube_is_laid_on_the_sphere_as_its_six_flat_views_are(size, fov):
+    faces = torch.rand(2, 6, 3, 9, 9)
+    angles = sphere.CUBE_FACES.values()
+    laid = [sphere.from_perspective(faces[:, k], size, fov, *each) for k, each in enumerate(angles)]
+    expected = sum(image for image, _ in laid) / sum(covered for _, covered in laid)[:, None]
+    torch.testing.assert_close(sphere.from_cube(faces, size, fov), expected, atol=1e-4, rtol=0)
