@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from . import alignment, plots
     from .clips import KnownFilm, MaskedClip, by_latitude, known_film, masked_clip
     from .exercises import check
-    from .networks import Monitor, arguments_of, code_from, recording, taps_at
+    from .inside import arguments_of, recording, taps_at
+    from .monitor import Monitor
+    from .reuse import code_from
     from .verdicts import claim, same
 
 __all__ = [
@@ -37,7 +39,9 @@ _MODULES = {
     ".._support.parameters": ("start",),
     ".clips": ("KnownFilm", "MaskedClip", "by_latitude", "known_film", "masked_clip"),
     ".exercises": ("check",),
-    ".networks": ("Monitor", "arguments_of", "code_from", "recording", "taps_at"),
+    ".inside": ("arguments_of", "recording", "taps_at"),
+    ".monitor": ("Monitor",),
+    ".reuse": ("code_from",),
     ".verdicts": ("claim", "same"),
 }
 
