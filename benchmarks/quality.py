@@ -6,6 +6,7 @@ python benchmarks/quality.py modules FOLDER_OF_CLIPS
 """
 
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import torch
 from torch import Tensor
 from transformers import AutoModel
 
-from daovi_lab import Recipe, evaluate, inpaint, inpainting, masks, media, motion, nets, sphere
+from daovi_lab import Recipe, evaluate, inpaint, masks, media, nets, sphere
 from daovi_lab.experiments import Interval
 
 
@@ -67,30 +68,19 @@ def tracking(clip: Path, true_masks: Path) -> None:
 
 def modules(folder: Path) -> None:
     """The shipped DAOVI with GFCIP and ODAFP each on and off, not retrained, on 12 frames of each clip."""
-    measured: dict[bytes, list] = {}
-
-    def method(**switches: bool):
-        network = nets.load_inpainter(**switches)
-
-        def fill(frames: np.ndarray, holes: np.ndarray) -> np.ndarray:
-            clip, hidden = media.to_tensor(frames), torch.tensor(holes)
-            if (key := frames.tobytes()) not in measured:
-                steps = [slice(t, t + 2) for t in range(len(clip) - 1)]
-                measured[key] = [motion.measure(clip[step], hidden[step], motion.dis) for step in steps]
-            flows, depth = inpainting.complete_flow_and_depth(network, clip, measured[key])
-            return media.to_frames(inpainting.daovi(network, clip, hidden, flows, depth).frames)
-
-        return fill
-
-    methods = {
-        "ODAFP alone": method(gfcip=False),
-        "neither": method(gfcip=False, odafp=False),
-        "both": method(),
-        "GFCIP alone": method(odafp=False),
-        "gfcip": {"method": "gfcip"},
-        "telea": {"method": "telea"},
+    switched = {
+        "ODAFP alone": {"gfcip": False},
+        "neither": {"gfcip": False, "odafp": False},
+        "both": {},
+        "GFCIP alone": {"odafp": False},
     }
-    scores = evaluate(methods, data=folder, frames=12, width=304).scores
+    methods = {name: {"method": name} for name in ("gfcip", "telea")}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, switches in switched.items():
+            network = nets.load_inpainter(**switches)
+            nets.save_network(network, network.design, Path(scratch, name))
+            methods[name] = {"checkpoint": Path(scratch, name)}
+        scores = evaluate(methods, data=folder, frames=12, width=304).scores
     psnr = {name: np.array([clip.figures["hole_psnr"] for clip in clips.values()]) for name, clips in scores.items()}
     for name, values in psnr.items():
         print(f"{name}: {values.mean():.2f} dB")

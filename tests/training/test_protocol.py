@@ -13,6 +13,7 @@ from torch.utils.data import default_collate
 import daovi_lab as dl
 from daovi_lab import media, motion, training
 from daovi_lab.tasks import make_task
+from daovi_lab.training.losses import PropagationLoss
 from daovi_lab.training.samples import measure_clip
 
 COUNT = 14
@@ -117,3 +118,12 @@ def test_a_painting_network_can_adapt_to_a_clip(tmp_path):
     dl.nets.save_network(dl.nets.build(design), design, tmp_path / "net.safetensors")
     result = dl.inpaint(pan(8, 64), nadir=30, checkpoint=tmp_path / "net.safetensors", adapt=0.5)
     assert np.isfinite(result.report.adapted) and result.report.adapted != 0
+
+
+def test_the_propagation_loss_is_zero_just_for_features_that_hold_the_picture():
+    loss, truth = PropagationLoss(12), torch.rand(2, 3, 16, 32)
+    torch.nn.init.dirac_(loss.probe.weight)
+    torch.nn.init.zeros_(loss.probe.bias)
+    features = torch.pixel_unshuffle(2 * torch.nn.functional.avg_pool2d(truth, 2) - 1, 2)
+    assert loss(features, truth).item() == pytest.approx(0, abs=1e-6)
+    assert loss(features + 0.03, truth).item() == pytest.approx(2.302585, rel=1e-3)  # log(1 + 3²)
