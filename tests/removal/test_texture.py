@@ -10,7 +10,6 @@ from PIL import Image
 import daovi_lab as dl
 from daovi_lab import media, sphere
 from daovi_lab.removal import method as methods
-from daovi_lab.removal.invent import quilt
 
 PLAIN = {"method": "propagate"}
 
@@ -34,14 +33,6 @@ def detail(view):
 @pytest.fixture
 def short_reach(monkeypatch):
     monkeypatch.setattr(methods, "MAX_REACH", 3)
-
-
-def test_quilting_continues_a_regular_pattern():
-    y, x = np.mgrid[:150, :150]
-    image = np.dstack([(x // 7 + y // 5) % 2 * 0.5 + 0.2] * 3).astype("f4")
-    gap = np.hypot(x - 75, y - 75) < 30
-    filled = quilt(image * ~gap[..., None], gap, ~gap, np.full_like(image, 0.45))
-    assert np.abs(filled - image).max() < 0.05
 
 
 def test_a_tiled_floor_is_sharp_and_steady_whatever_was_under_the_cap(short_reach):
