@@ -11,7 +11,7 @@ from typer import Argument, Option
 from typer.core import TyperGroup
 
 from ._support.errors import InputError
-from ._support.process import ENDING_SIGNALS, tune_for_video
+from ._support.process import ENDING_SIGNALS, keep_to_allotted_cores, tune_for_video
 
 
 class _Terminated(KeyboardInterrupt):
@@ -292,6 +292,8 @@ def sweep(
     workers: Annotated[int | None, _setting("COUNT", "Runs at a time. Default: one a GPU, or else one a core.")] = None,
     timeout: Annotated[float | None, _setting("MINUTES", "Stop any run that takes longer.")] = None,
     scheduler: Annotated[str | None, _setting("ADDRESS", "Run on the workers of this Dask scheduler.")] = None,
+    run: Annotated[int | None, _setting("NUMBER", "Do only this run of the dry run's list, as in a job array.")] = None,
+    report: Annotated[bool, Option("--report", help="Run nothing, and report on the runs that are done.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check everything, and list what would run.")] = False,
     export: Annotated[
         bool, Option("--export", help="Run nothing, and write each run's settings for `train` on another machine.")
@@ -304,8 +306,12 @@ def sweep(
     from ._support import values
 
     given = values.parse_changes(changes or []) | ({} if timeout is None else {"timeout": timeout})
-    if export and (trained or workers or scheduler):
-        raise InputError("--export runs nothing, so it takes no --trained, --workers or --scheduler")
+    ways = {"--export": export, "--run": run is not None, "--report": report, "--scheduler": scheduler}
+    chosen = [name for name, value in (ways | {"--workers": workers}).items() if value]
+    if len(chosen) > 1:
+        raise InputError(f"{chosen[0]} cannot go with {chosen[1]}")
+    if export and trained:
+        raise InputError("--export runs nothing, so it takes no --trained")
     if overwrite and not export:
         raise InputError("--overwrite goes with --export: a sweep goes on in its own folder, and deletes no run")
     if dry_run:
@@ -315,10 +321,19 @@ def sweep(
         settings = sweeps.export_training(file, output, given, overwrite=overwrite)
         print(*(f"Wrote {output / name}.yaml." for name in settings), sep="\n")
         return
-    results = sweeps.sweep(file, output, given, trained=trained, workers=workers, scheduler=scheduler, progress=True)
+    if run is not None:
+        print(sweeps.run_one(file, output, run, given, trained=trained))
+        return
+    if report:
+        results = sweeps.gather(file, output, given, trained=trained)
+    else:
+        results = sweeps.sweep(
+            file, output, given, trained=trained, workers=workers, scheduler=scheduler, progress=True
+        )
     print(f"{results}\nWrote {output / 'results.csv'} and {output / 'report.html'}.")
     if failed := results.unfinished:
-        raise InputError(f"{len(failed)} of {len(results.runs)} runs did not finish. Repeat the command to retry them")
+        advice = "--dry-run lists their numbers" if report else "Repeat the command to retry them"
+        raise InputError(f"{len(failed)} of {len(results.runs)} runs did not finish. {advice}")
 
 
 @app.command()
@@ -378,6 +393,7 @@ def mark(
 
 def main() -> None:
     """Run the command. Bad input ends in one line on standard error, and status 1."""
+    keep_to_allotted_cores()
     for number in ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _terminate)

@@ -1,4 +1,4 @@
-"""What concerns the whole process: the signals that stop it, and its speed and memory on large frames."""
+"""What concerns the whole process: the signals that stop it, its share of cores, and its speed and memory."""
 
 import atexit
 import ctypes
@@ -40,6 +40,24 @@ def interrupts_delayed() -> Iterator[None]:
             signal.signal(number, handler)
         if received:
             signal.raise_signal(received[0])
+
+
+def allotted_cores() -> int | None:
+    """The cores that Slurm gave this job. Not every cluster enforces them, and the libraries would take them all."""
+    shares = (os.environ.get(name, "") for name in ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"))
+    return next((int(share) for share in shares if share.isdecimal()), None)
+
+
+def thread_limits(cores: int) -> dict[str, str]:
+    """The environment in which torch, BLAS and OpenCV use this many cores. They read it when they are imported."""
+    return dict.fromkeys(("OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), str(cores))
+
+
+def keep_to_allotted_cores() -> None:
+    """Call it before torch is imported. A limit that the user has set stays."""
+    if cores := allotted_cores():
+        for variable, setting in thread_limits(cores).items():
+            os.environ.setdefault(variable, setting)
 
 
 def tune_for_video() -> None:

@@ -15,6 +15,8 @@ from typing import cast
 import cv2
 import torch
 
+from .process import allotted_cores
+
 MAX_WORKERS = 8  # beyond this the interpreter lock is the limit, and each worker costs memory
 
 _cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
@@ -25,7 +27,8 @@ def available_cores() -> int:
 
     OpenCV's count respects both the process's affinity and its cgroup's quota.
     """
-    return min(torch.get_num_threads(), cv2.getNumberOfCPUs())
+    cores = min(torch.get_num_threads(), cv2.getNumberOfCPUs())
+    return min(cores, allotted_cores() or cores)
 
 
 def parallel_map[Item, Answer](job: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:

@@ -15,7 +15,6 @@ from torch import Tensor
 from .. import sphere
 from ..media import Frame
 from ..show import Gallery, Heat, Table
-from ..show.charts import curves
 from ..show.pictures import Picture
 from .intervals import CONFIDENCE, Difference, Interval
 from .metrics import METRICS, ClipScores, decibels, window_for
@@ -178,6 +177,8 @@ def _grid(pictures: Mapping[str, Picture]) -> str:
 
 
 def _error_maps(evaluation: Evaluation) -> str:
+    from ..show.charts import curves
+
     errors = {method: torch.div(*evaluation.error_sums(method)).sqrt() for method in evaluation.scores}
     top = max(round(float(torch.stack(list(errors.values())).flatten().nanquantile(0.98))), 1)
     maps = _grid({method: Heat(error, top, unit=" levels") for method, error in errors.items()})

@@ -1,6 +1,6 @@
 """Run a notebook for every arm and seed of a file, and compare the arms."""
 
-from .job import export_training, rehearse, sweep
+from .job import export_training, gather, rehearse, run_one, sweep
 from .results import Results
 
-__all__ = ["Results", "export_training", "rehearse", "sweep"]
+__all__ = ["Results", "export_training", "gather", "rehearse", "run_one", "sweep"]

@@ -202,13 +202,15 @@ class Notebook:
         }
         return taken | ({"seed": seed} if "seed" in self.defaults else {})
 
-    def prepare(self, shared: Parameters, arms: list[Arm]) -> dict[str, Prepared]:
+    def prepare(self, shared: Parameters, arms: list[Arm], try_arms: bool) -> dict[str, Prepared]:
         """Check and convert each arm's parameters. A `shared` one goes to the arms in which it has an effect."""
         prepared, ignored = {}, []
         for arm in arms:
             try:
                 ignored.append(self._ignored(shared, arm))
                 prepared[arm.name] = self._prepare({n: shared[n] for n in shared if n not in ignored[-1]}, arm)
+                if try_arms and (experiment := prepared[arm.name].experiment):
+                    runs.check(experiment)
             except InputError as error:
                 raise InputError(f"in the arm {arm.name!r}, {error}") from None
         for name, reason in ignored[0].items():
@@ -241,7 +243,6 @@ class Notebook:
 
         own = {name: value for name, value in given.items() if name not in self._others}
         experiment = self.kind.of(self._with_defaults(own))
-        runs.check(experiment)
         passed = {name if name in self.kind.model_fields else "settings" for name in own}
         if missing := passed - self.defaults.keys():
             raise InputError(f"{self.path.name} lacks the parameter {min(missing)}")

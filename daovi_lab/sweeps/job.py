@@ -4,10 +4,12 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock
 from tqdm.auto import tqdm
 
 from .._support.errors import InputError, check_folder
@@ -18,7 +20,8 @@ from ..training.clips import SWEEP
 from . import reports
 from .plan import Plan, plan, with_trained_runs
 from .results import Results
-from .run import DONE, LOCKS, PENDING, Outcome, Workers, dask_workers, default_workers, local_workers
+from .run import DONE, LOCKS, PENDING, Outcome
+from .workers import Workers, dask_workers, default_workers, local_workers
 
 MAX_WORKERS = 256
 
@@ -51,8 +54,58 @@ def sweep(
 
     with locked(Path(output)):
         planned = _checked(file, output, changes, trained)
-        pool = dask_workers(scheduler, say) if scheduler else local_workers(workers or default_workers(planned.runs))
-        return _carry_out(planned, resolved(output), pool, say, progress=progress)
+        folder, count = resolved(output), workers or default_workers(planned.runs)
+        pool = dask_workers(scheduler, say) if scheduler else local_workers(count, folder)
+        return _carry_out(planned, folder, pool, say, progress=progress)
+
+
+def run_one(
+    file: Place, output: Place, number: int, changes: Mapping[str, Any] | None = None, *, trained: Place | None = None
+) -> str:
+    """Do the run that `rehearse` lists under this `number`, unless it is done, and say how it ended.
+
+    Any number of these can work in one folder at once, as the tasks of a job array do. A failure is an `InputError`.
+    """
+    planned, folder = _checked(file, output, changes, trained, try_arms=False), resolved(output)
+    if not 1 <= number <= len(planned.runs):
+        raise InputError(f"the runs of {file} have the numbers 1 to {len(planned.runs)}, so there is no run {number}")
+    run = planned.runs[number - 1]
+    name = f"Run {number} ({run.arm}, seed {run.seed})"
+    if run.stored().status == DONE:
+        return f"{name} was done before."
+    if run.awaits:
+        raise InputError(f"{name} cannot start: {run.awaits}")
+    with FileLock(folder / LOCKS / "start"):
+        if not (folder / SWEEP).exists():
+            reports.write_results(Results.of(planned, _stored(planned)), folder)
+    try:
+        with local_workers(1, folder) as work:
+            ((_, outcome),) = work([run])
+    except KeyboardInterrupt as stop:
+        stop.add_note(f"{name} is unfinished. Start it again to go on from its last save.")
+        raise
+    if outcome.status != DONE:
+        raise InputError(f"{name} {_described(outcome)}")
+    return f"{name} is {_described(outcome)}."
+
+
+def gather(
+    file: Place, output: Place, changes: Mapping[str, Any] | None = None, *, trained: Place | None = None
+) -> Results:
+    """Write the reports of the runs that are done, and run nothing."""
+    if not (resolved(output) / SWEEP).is_file():
+        raise InputError(f"{output} holds no sweep, so there is nothing to report")
+    with locked(Path(output)):
+        planned = _checked(file, output, changes, trained, try_arms=False)
+        outcomes = _stored(planned)
+        if not _count_done(outcomes):  # an empty report would replace that of the runs as they were
+            first = planned.runs[0]
+            raise InputError(
+                f"no run in {output} is done ({first.arm}, seed {first.seed}: {_described(outcomes[first.folder])})."
+                " Give the same file and --set as for the runs"
+            )
+        reports.write(results := Results.of(planned, outcomes), resolved(output))
+    return results
 
 
 def _carry_out(
@@ -63,7 +116,7 @@ def _carry_out(
     *,
     progress: bool,
 ) -> Results:
-    outcomes = {run.folder: run.stored() for run in planned.runs}
+    outcomes = _stored(planned)
     due = [run for run in planned.runs if outcomes[run.folder].status != DONE and not run.awaits]
     with pool as work:
         say(f"{len(due)} to run, {_count_done(outcomes)} done before.")
@@ -92,20 +145,28 @@ def rehearse(
     """Check all that `sweep` would, write nothing, and say what it would run."""
     planned = _checked(file, output, changes, trained)
     own = {arm.name: arm.parameters for arm in planned.arms}
-    outcomes = {run.folder: run.stored() for run in planned.runs}
-    lines, due = [], 0
-    for run in planned.runs:
+    outcomes = _stored(planned)
+    lines, due = [], []
+    for number, run in enumerate(planned.runs, 1):
         stored = outcomes[run.folder]
         if stored.status == DONE:
             state = DONE
         elif run.awaits:
             state = f"waits ({run.awaits})"
         else:
-            state, due = f"to run ({stored.error if stored.status == PENDING else stored.status})", due + 1
+            state = f"to run ({stored.error if stored.status == PENDING else stored.status})"
+            due.append(number)
         typed = ", ".join(f"{name}={run.resolved.get(name)}" for name in flattened(own[run.arm]))
-        lines.append(f"{run.arm}, seed {run.seed}: {state}" + (f". {typed}" if typed else ""))
-    summary = f"{due} to run, {_count_done(outcomes)} done before. Nothing was written."
-    return "\n".join([*lines, *planned.notes, summary])
+        lines.append(f"{number}. {run.arm}, seed {run.seed}: {state}" + (f". {typed}" if typed else ""))
+    array = [f"For a job array, the numbers to run are {_as_ranges(due)}."] if due else []
+    summary = f"{len(due)} to run, {_count_done(outcomes)} done before. Nothing was written."
+    return "\n".join([*lines, *planned.notes, *array, summary])
+
+
+def _as_ranges(numbers: list[int]) -> str:
+    """[1, 2, 3, 7] as 1-3,7."""
+    groups = ([number for _, number in own] for _, own in groupby(enumerate(numbers), lambda each: each[1] - each[0]))
+    return ",".join(f"{own[0]}-{own[-1]}" if len(own) > 1 else str(own[0]) for own in groups)
 
 
 def export_training(
@@ -128,15 +189,21 @@ def export_training(
     return found
 
 
-def _checked(file: Place, output: Place, changes: Mapping[str, Any] | None, trained: Place | None) -> Plan:
+def _checked(
+    file: Place, output: Place, changes: Mapping[str, Any] | None, trained: Place | None, *, try_arms: bool = True
+) -> Plan:
     folder = resolved(output)
     check_folder(folder)
     if (folder / SWEEP).exists():
         Results.load(folder)  # refuses a newer format, and someone else's file of that name
-    elif not (folder / LOCKS).is_dir() and (foreign := visible_entries(folder)):
+    elif (foreign := visible_entries(folder)) and not (folder / LOCKS).is_dir():
         raise InputError(f"{output} holds {foreign[0].name} and no sweep: choose a new folder")
-    planned = plan(Path(file), folder, changes or {})
+    planned = plan(Path(file), folder, changes or {}, try_arms=try_arms)
     return planned if trained is None else with_trained_runs(planned, resolved(trained))
+
+
+def _stored(planned: Plan) -> dict[Path, Outcome]:
+    return {run.folder: run.stored() for run in planned.runs}
 
 
 def _count_done(outcomes: Mapping[Path, Outcome]) -> int:

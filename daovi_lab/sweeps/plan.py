@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .._support import revision
+from .._support import parameters, revision
 from .._support.errors import InputError
 from .._support.paths import NOTEBOOKS
 from .._support.values import flattened
@@ -34,17 +34,20 @@ class Plan:
     notes: list[str]  # what a reader of the results should know
 
 
-def plan(file: Path, folder: Path, changes: Mapping[str, Any]) -> Plan:
-    """The runs of the sweep in `file`, to go in `folder`. Paths are from the file, and in `changes` from here."""
+def plan(file: Path, folder: Path, changes: Mapping[str, Any], *, try_arms: bool = True) -> Plan:
+    """The runs of the sweep in `file`, to go in `folder`. Paths are from the file, and in `changes` from here.
+
+    `try_arms` builds each arm's network and runs its plug-ins, which a run also does for itself.
+    """
     file = find_file(file)
     typed, changes = read_file(file), json.loads(json.dumps(dict(changes), default=os.fspath))
     try:
-        return _plan(typed, file.parent.resolve(), folder.resolve(), changes)
+        return _plan(typed, file.parent.resolve(), folder.resolve(), changes, try_arms)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
 
 
-def _plan(typed: Mapping[str, Any], home: Path, folder: Path, changes: Mapping[str, Any]) -> Plan:
+def _plan(typed: Mapping[str, Any], home: Path, folder: Path, changes: Mapping[str, Any], try_arms: bool) -> Plan:
     def origin(key: str) -> Path:
         return Path.cwd() if key in changes else home
 
@@ -67,7 +70,7 @@ def _plan(typed: Mapping[str, Any], home: Path, folder: Path, changes: Mapping[s
     meant, notes = arms, list[str]()
     if sweep.version == 1 and notebook.kind is Experiment:
         meant, notes = _in_version_1(arms, shared, changed, notebook)
-    prepared, places = notebook.prepare(shared | changed, meant), _folder_names(arms)
+    prepared, places = notebook.prepare(shared | changed, meant, try_arms), _folder_names(arms)
     planned, trainings = [], {}
     for seed in seeds:
         for arm in (arm for arm in arms if seed == seeds[0] or not arm.apart):
@@ -84,12 +87,21 @@ def _plan(typed: Mapping[str, Any], home: Path, folder: Path, changes: Mapping[s
                 resolved={name: value for name, value in own.resolved.items() if name not in supplied},
                 identity=own.identity | watched,
                 timeout=sweep.timeout,
+                imports=_imports(own.experiment),
             )
             planned.append(run)
             if own.experiment and own.experiment.trains:
                 trainings[place] = own.experiment.of(dict(own.experiment) | {"seed": seed})
     typed_names = (name for own in (shared, changed, *(arm.parameters for arm in arms)) for name in flattened(own))
     return Plan(arms, sweep.reference or arms[0].name, list(dict.fromkeys(typed_names)), planned, trainings, notes)
+
+
+def _imports(experiment: BaseExperiment | None) -> list[str]:
+    """Nothing for a notebook of the user's own, which may have to set the environment before it imports torch."""
+    if experiment is None:
+        return []
+    for_optimisers = ["torch._dynamo"] if experiment.trains else []  # they import it when they are first used
+    return [runs.__name__, parameters.__name__, *for_optimisers]
 
 
 def _in_version_1(

@@ -49,7 +49,7 @@ Cells = Mapping[str, Mapping[str, str]]
 
 def write(results: Results, folder: Path) -> None:
     """Write every report into a sweep's folder. Its marker comes first, so that a kill leaves a sweep."""
-    write_texts(folder, {SWEEP: results.model_dump_json() + "\n"})
+    write_results(results, folder)
     texts = {RUNS: runs_csv(results), "clips.csv": clips_csv(results), "differences.csv": differences_csv(results)}
     picture = plot(results)
     texts |= {PAGE: page(results, picture), "report.md": markdown(results, picture is not None)}
@@ -59,6 +59,11 @@ def write(results: Results, folder: Path) -> None:
         return
     with staged(folder / PLOT) as draft:
         Image.fromarray(picture).save(draft)
+
+
+def write_results(results: Results, folder: Path) -> None:
+    """The file that `Results.load` reads. It also marks the folder as a sweep's."""
+    write_texts(folder, {SWEEP: results.model_dump_json() + "\n"})
 
 
 def runs_csv(results: Results) -> str:

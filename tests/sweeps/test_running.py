@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from daovi_lab._support.parameters import recorded_in
 from daovi_lab._support.paths import NOTEBOOKS
 from daovi_lab.experiments import Experiment, runs
 from daovi_lab.sweeps import run as running
+from daovi_lab.sweeps import workers
 
 COMMAND = [sys.executable, "-m", "daovi_lab", "sweep"]
 TINY = {"data.examples": 2, "data.validation_examples": 1, "data.frames": 8, "data.width": 64}
@@ -76,6 +78,41 @@ def test_a_killed_sweep_loses_only_the_run_in_progress(tmp_path, how):
     (tmp_path / "go on").touch()
     assert not sweeps.sweep(file, out).unfinished
     assert [arm for arm, _ in started(tmp_path)] == ["first", "slow", "slow"]
+
+
+def test_a_job_array_needs_no_driver_and_a_preempted_task_saves_and_goes_on(tmp_path, command):
+    import psutil
+
+    file, out = write_sweep(tmp_path, "seeds: 1\narms: {a: {}, slow: {trouble: hang}, c: {}}"), tmp_path / "out"
+    assert "holds no sweep" in command(f"sweep {file} -o out --report")
+    assert "numbers 1 to 3" in command(f"sweep {file} -o out --run 0")
+    with subprocess.Popen([*COMMAND, file, "-o", out, "--run", "2"], stderr=subprocess.PIPE, text=True) as task:
+        try:
+            wait_for(lambda: started(tmp_path))
+            assert "is done in" in sweeps.run_one(file, out, 1)  # beside the other, in the same folder
+        finally:
+            for process in [*psutil.Process(task.pid).children(recursive=True), task]:  # as Slurm does
+                process.terminate()
+        assert "Run 2 (slow, seed 0) is unfinished" in task.stderr.read()
+    assert (tmp_path / "saved").exists()
+    assert "numbers to run are 2-3." in sweeps.rehearse(file, out)
+    assert "2 of 3 runs did not finish" in command(f"sweep {file} -o out --report")
+    assert "same file and --set" in command(f"sweep {file} -o out --report --set lr=2")
+    (tmp_path / "go on").touch()
+    assert command(f"sweep {file} -o out --run 2") is command(f"sweep {file} -o out --run 1") is None
+    assert [run.status for run in sweeps.gather(file, out).runs] == ["done", "done", "pending"]
+    assert [arm for arm, _ in started(tmp_path)] == ["slow", "a", "slow"]
+
+
+def test_a_sweep_keeps_to_the_cores_that_slurm_gave_it(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
+    monkeypatch.setattr("cv2.getNumberOfCPUs", lambda: 64)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=1e12))
+    monkeypatch.setattr(workers, "gpus", list)
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "6")
+    assert workers.default_workers([]) == 6
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "3")
+    assert workers.default_workers([]) == 3
 
 
 def test_dask_finishes_the_run_of_a_worker_that_is_killed(tmp_path):
