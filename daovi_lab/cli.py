@@ -43,6 +43,9 @@ app = typer.Typer(
 )
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that exists.")]
 NoSolutions = Annotated[bool, Option("--no-solutions", help="Leave out the exercises' solutions, for a class.")]
+Plugins = Annotated[
+    list[Path] | None, Option("--plugins", metavar="FILE", help="Your code, for a checkpoint with parts of your own.")
+]
 
 
 def _setting(metavar: str, text: str) -> Any:
@@ -95,6 +98,7 @@ def inpaint(
         str | None, _setting("NAME", "blend (default), daovi, propagate, gfcip, telea; propainter, sttn or fuseformer.")
     ] = None,
     checkpoint: Annotated[Path | None, _setting("FILE", "A network from `train`. Default: the shipped one.")] = None,
+    plugins: Plugins = None,
     flow: Annotated[str | None, _setting("NAME", "dis (default), raft-mini, raft, raft-small, or a file.")] = None,
     depth: Annotated[str | None, _setting("NAME", "motion (default), none, a folder of maps, or a hub model.")] = None,
     adapt: Annotated[float | None, _setting("SECONDS", "First fine-tune the network on the clip itself.")] = None,
@@ -248,8 +252,11 @@ def check_device(
 @app.command()
 def evaluate(
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Gets clips.csv and report.html.")],
-    method: Annotated[list[str] | None, _setting("NAME", "One of ours. Default: propagate and blend.")] = None,
+    method: Annotated[
+        list[str] | None, _setting("NAME", "One of ours, or file.py:name. Default: propagate and blend.")
+    ] = None,
     checkpoint: Annotated[list[Path] | None, _setting("FILE", "A network from `train`.")] = None,
+    plugins: Plugins = None,
     outputs: Annotated[list[Path] | None, _setting("FOLDER", "What another tool made of an exported test set.")] = None,
     data: Annotated[
         Path | None, _setting("FOLDER", "ODV360, any clips, or an exported test set. Default: generated scenes.")
@@ -261,6 +268,8 @@ def evaluate(
     low_resolution: Annotated[
         bool | None, Option("--low-resolution", help="Take a data set's LR copy, as the paper did with ODV360.")
     ] = None,
+    metric: Annotated[list[str] | None, _setting("FILE.py:NAME", "A function of yours to score with too.")] = None,
+    keep_clips: Annotated[bool, Option("--keep-clips", help="Write the test set and the filled clips too.")] = False,
     i3d: Annotated[Path | None, _setting("FILE", "I3D's weights, for VFID.")] = None,
     dino: Annotated[bool, Option("--dino", help="Add a Fréchet distance on DINOv2, which is downloaded.")] = False,
     device: Annotated[str | None, _setting("NAME", "A torch device for our methods. Default: cpu.")] = None,
@@ -268,16 +277,18 @@ def evaluate(
     overwrite: Overwrite = False,
 ) -> None:
     """Score methods on the same clips and masks. Repeat --method, --checkpoint and --outputs to compare several."""
-    options = _given(locals(), "output", "method", "checkpoint", "outputs", "i3d", "dino", "device", "export")
+    for_scoring = ("method", "checkpoint", "plugins", "outputs", "metric", "keep_clips", "i3d", "dino", "device")
+    options = _given(locals(), "for_scoring", "output", "export", *for_scoring)
     from . import experiments
 
     options["progress"] = sys.stderr.isatty()
     if export:
-        if method or checkpoint or outputs or i3d or dino:
+        if method or checkpoint or outputs or metric or keep_clips or i3d or dino:
             raise InputError("--export scores nothing: export first, and then give that folder as --data")
         print(f"Wrote {experiments.export_test_set(output, **options)} clips to {output}.")
         return
-    methods = experiments.named_methods(method or [], checkpoint or [], outputs or [])
+    methods = experiments.named_methods(method or [], checkpoint or [], outputs or [], plugins or [])
+    options |= {"metrics": {name.partition(".py:")[2]: name for name in metric or []}, "keep_clips": keep_clips}
     print(experiments.evaluate(methods, output, i3d=i3d, dino=dino, device=device or "cpu", **options))
     print(f"Wrote {output / 'report.html'}.")
 

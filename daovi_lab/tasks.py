@@ -9,11 +9,14 @@ import torch
 
 from . import nets
 from ._support.errors import InputError
-from .nets.checkpoints import Modify, weights_to_start_from
+from .nets.checkpoints import has_plugins, weights_to_start_from
+from .nets.plugins import modification, modified
 from .removal.blend_training import BlendTask
 from .stereo.pair_task import PairTask
 from .stereo.rig_task import OutlineTask, RigTask
 from .training import CompletionTask, InpaintingTask, Task, Trained, TrainSettings, settings_for, train_with
+from .training.inpainting import ReconstructionTask
+from .training.plugins import check_plugins, own_losses
 from .training.run_folder import Record
 
 
@@ -36,14 +39,25 @@ def train(
     return train_with(Path(output), chosen, task or make_task, report, progress=progress)
 
 
-def make_task(settings: TrainSettings, modify: Modify | None = None) -> Task:
-    """The task for the network that the settings name, with its first weights. `modify` then alters the network."""
-    design, network = settings.model, nets.build(settings.model)
+def make_task(settings: TrainSettings) -> Task:
+    """`build_task`, once the user's plug-ins have passed a trial."""
+    check_plugins(settings, build_task)
+    return build_task(settings)
+
+
+def build_task(settings: TrainSettings) -> Task:
+    """The task for the network that the settings name, with its first weights and the user's plug-ins."""
+    design, network, modify = settings.model, nets.build(settings.model), modification(settings.plugins)
     if isinstance(network, nets.Inpainter):
         nets.initialise_by_name(network, settings.seed)
-        torch.manual_seed(settings.seed)  # for a discriminator, and for what `modify` adds
+        torch.manual_seed(settings.seed)  # for a discriminator, and for what the plug-ins add
     if settings.start:
-        weights, needed = weights_to_start_from(settings.start, network), network.state_dict()
+        if modify and ("network" in settings.plugins or has_plugins(settings.start)):  # it has their weights too
+            weights = nets.load_network(settings.start, modify).state_dict()
+            network, modify = modified(network, modify), None
+        else:
+            weights = weights_to_start_from(settings.start, network)
+        needed = network.state_dict()
         given = [f"{name}." for name in ("flow_completion", "depth_completion") if getattr(settings, name)]
         if not any(name.startswith("outlines.") for name in weights):
             given.append("outlines.")  # that stage is added to a network that was trained without it
@@ -69,8 +83,11 @@ def make_task(settings: TrainSettings, modify: Modify | None = None) -> Task:
     ):
         if part and path:
             part.load_state_dict(nets.load_completion(path, part.field).state_dict())
-    if modify:
-        modify(network)
+    network = modified(network, modify)
+    task: ReconstructionTask
     if isinstance(network, nets.BlendNet):
-        return BlendTask(network, settings.loss, settings.discriminator_width)
-    return InpaintingTask(network, settings.loss, settings.data, settings.discriminator_width)
+        task = BlendTask(network, settings.loss, settings.discriminator_width)
+    else:
+        task = InpaintingTask(network, settings.loss, settings.data, settings.discriminator_width)
+    task.own_losses = own_losses(settings.plugins)
+    return task

@@ -7,4 +7,4 @@ gfcip: off
 arms:
   no guidance: {guidance: off}
   learned:
-  1 / cos: {modify: "guidance.py:use_secant"}
+  1 / cos: {part.guidance: guidance.py:Secant}

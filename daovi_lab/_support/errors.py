@@ -6,7 +6,12 @@ from difflib import get_close_matches
 from importlib import metadata
 from pathlib import Path
 
-EXTRAS = {"dask": "dask[distributed]>=2027.1", "hub": "transformers>=5.27", "raft": "torchvision>=0.29"}
+EXTRAS = {
+    "dask": "dask[distributed]>=2027.1",
+    "hub": "transformers>=5.27",
+    "raft": "torchvision>=0.29",
+    "tensorboard": "tensorboard>=2.22",
+}
 
 
 class InputError(ValueError):

@@ -5,6 +5,7 @@ grows over time and is resumed, such as a training run. `staged` writes one file
 """
 
 import os
+import re
 import shutil
 import tempfile
 import zlib
@@ -17,6 +18,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from .errors import InputError
+from .revision import digest
 
 UNFINISHED = ".daovi-lab-unfinished-"  # begins the name of a folder in which an output is being written
 _STAGED = f"{UNFINISHED}file-"
@@ -41,6 +43,16 @@ def resolved(path: str | os.PathLike[str]) -> Path:
 def visible_entries(folder: Path) -> list[Path]:
     """What a folder holds, without hidden files and those that file managers add."""
     return sorted(entry for entry in folder.glob("[!.]*") if entry.name not in ("Thumbs.db", "desktop.ini"))
+
+
+def folder_names(titles: Iterable[str]) -> dict[str, str]:
+    """For each title, a name that any disk takes, and that differs from the others even where capitals do not count."""
+    names: dict[str, str] = {}
+    for title in titles:
+        plain = re.sub(r"[^a-z0-9.]+", "-", title.lower())[:60].strip("-.")
+        is_free = plain and plain not in names.values()
+        names[title] = plain if is_free else f"{plain or 'arm'}-{digest(title)[:8]}"
+    return names
 
 
 def stamps_of(files: Iterable[Path]) -> list[tuple[Path, int, int]]:

@@ -22,7 +22,7 @@ EXAMPLES = (
     "experiments/cases.py",
     "assets/panoramas",
 )
-NETWORKS = (*EXAMPLES, "tasks.py", "assets/weights")
+NETWORKS = (*EXAMPLES, "tasks.py", "_support/plugins.py", "assets/weights")
 SCORES = (*NETWORKS, "experiments", "_support/settings.py")
 
 

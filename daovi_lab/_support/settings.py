@@ -81,6 +81,8 @@ class Settings(Checked):
     plate: Path | None = None
     logo: Path | None = None
     checkpoint: Path | None = None
+    plugins: Any = ()  # the files or functions with the user's own parts, for a checkpoint that has some
+    network: Any = None  # a `nets.Inpainter`, in place of a checkpoint
     flow: str | Path = "dis"
     depth: str | Path = "motion"
     adapt: float = Field(0, ge=0, le=86_400)
@@ -90,13 +92,24 @@ class Settings(Checked):
     working_width: int | None = Field(None, ge=128, le=2048)
     device: str = "cpu"
 
+    @property
+    def has_own_code(self) -> bool:
+        """Whether the result depends on code of the user's. An interrupted job then cannot tell if it is the same."""
+        return bool(self.plugins) or self.network is not None
+
     @model_validator(mode="after")
     def _options_suit_the_method(self) -> Self:
         if self.consistency != "geodesic" and self.method != "gfcip":
             raise ValueError(f"the {self.consistency} consistency test is for the method gfcip only")
+        if self.network is not None and self.checkpoint:
+            raise ValueError("give a network or a checkpoint, and not both")
+        if self.plugins and not self.checkpoint:
+            raise ValueError("plugins rebuild the network of a checkpoint: give that too")
+        if self.method not in NETWORKS and self.network is not None:
+            raise ValueError(f"the method {self.method} takes no network")
         if self.method not in NETWORKS and (self.checkpoint or self.adapt or self.depth != "motion"):
             raise ValueError(f"the method {self.method} has no network, so it takes no checkpoint, depth or adapt")
-        if self.method in ("propainter", "sttn", "fuseformer") and not self.checkpoint:
+        if self.method in ("propainter", "sttn", "fuseformer") and not self.checkpoint and self.network is None:
             raise ValueError(f"no weights ship for {self.method}: give a checkpoint from `daovi-lab train`")
         if self.logo and not self.nadir:
             raise ValueError("a logo lies on the nadir cap: give --nadir too")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from html import escape
 from importlib.metadata import version
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -17,7 +18,10 @@ from ..media import Frame
 from ..show import Gallery, Heat, Table
 from ..show.pictures import Picture
 from .intervals import CONFIDENCE, Difference, Interval
-from .metrics import METRICS, ClipScores, decibels, window_for
+from .metrics import METRICS, ClipScores, Metric, decibels, window_for
+
+if TYPE_CHECKING:
+    import pandas
 
 BANDS = 9  # of latitude
 # A band gets a score only if this many of its pixels were hidden, over all frames, and this share of them.
@@ -38,6 +42,12 @@ class Evaluation:
     scores: dict[str, dict[str, ClipScores]]  # by method, then by clip
     distances: dict[str, dict[str, float]] = field(default_factory=dict)  # by method, then by one of `DISTANCES`
     samples: dict[str, dict[str, Frame]] = field(default_factory=dict)  # by clip: its middle frame in each version
+
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        """Ours, and then the user's own."""
+        first = next(clip for clips in self.scores.values() for clip in clips.values())
+        return METRICS | {name: Metric(name, None, "your own") for name in first.figures if name not in METRICS}
 
     def mean(self, method: str, metric: str) -> Interval:
         """Over the clips."""
@@ -63,22 +73,29 @@ class Evaluation:
     def table(self) -> Table:
         rows = {}
         for method in self.scores:
-            rows[method] = {m.title: f"{self.mean(method, name):.{m.digits}f}" for name, m in METRICS.items()}
+            rows[method] = {m.title: format(self.mean(method, name), m.style) for name, m in self.metrics.items()}
             rows[method] |= {name: f"{value:.3f}" for name, value in self.distances.get(method, {}).items()}
         return Table(rows)
 
     def compared(self, method: str, metric: str) -> str:
         """A `difference` in words."""
-        return self.difference(method, metric).in_words(f"+.{METRICS[metric].digits}f")
+        return self.difference(method, metric).in_words(f"+{self.metrics[metric].style}")
 
     def csv(self) -> str:
         """A row for each method and clip."""
         rows = (
-            [method, clip, *map(own.get, METRICS)]
+            [method, clip, *map(own.get, self.metrics)]
             for method in self.scores
             for clip, own in self.figures(method).items()
         )
-        return to_csv([["method", "clip", *METRICS], *rows])
+        return to_csv([["method", "clip", *self.metrics], *rows])
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each method and clip, with its `figures`."""
+        import pandas
+
+        rows = ((method, *each) for method in self.scores for each in self.figures(method).items())
+        return pandas.DataFrame([{"method": method, "clip": clip, **own} for method, clip, own in rows])
 
     def figures(self, method: str) -> dict[str, dict[str, float]]:
         """One method's scores by clip, as `record` takes them: the `METRICS`, and the hole PSNR in the `ZONES`."""
@@ -134,7 +151,8 @@ table { border-collapse: collapse; display: block; overflow-x: auto }
 th, td { padding: 4px 10px; border-bottom: 1px solid #8885 }
 tbody th { min-width: 9em }
 td { overflow-wrap: normal }
-.grid { display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); gap: 0 8px }"""
+.grid { display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); gap: 0 8px }
+.two { grid-template-columns: repeat(2, minmax(0, 1fr)); align-items: end }"""
 
 
 def html_page(title: str, parts: Iterable[str]) -> str:
@@ -147,9 +165,11 @@ def report(evaluation: Evaluation) -> str:
     reference, *others = evaluation.scores
     clips = evaluation.scores[reference]
     window = window_for(len(next(iter(clips.values())).hole_count))
-    meanings = {metric.title: metric.meaning.format(window=window) for metric in METRICS.values()}
+    meanings = {metric.title: metric.meaning.format(window=window) for metric in evaluation.metrics.values()}
     meanings |= {name: DISTANCES[name] for name in evaluation.distances.get(reference, {})}
-    compared = {each: {m.title: evaluation.compared(each, name) for name, m in METRICS.items()} for each in others}
+    compared = {
+        each: {m.title: evaluation.compared(each, name) for name, m in evaluation.metrics.items()} for each in others
+    }
 
     intervals = f"with {CONFIDENCE:.0%} confidence intervals" if len(clips) > 1 else "of which there is only one"
     page = [
@@ -166,11 +186,11 @@ def report(evaluation: Evaluation) -> str:
         ]
     page += ["<h2>Where the error lies</h2>", _error_maps(evaluation), "<h2>The hardest clips</h2>", _worst(evaluation)]
     page += ["<h2>Conventions</h2><p>Outside the holes every result is replaced by the truth.</p><ul>"]
-    page += [f"<li><b>{title}:</b> {escape(meaning)}.</li>" for title, meaning in meanings.items()]
+    page += [f"<li><b>{escape(title)}:</b> {escape(meaning)}.</li>" for title, meaning in meanings.items()]
     return html_page("Evaluation", [*page, "</ul>"])
 
 
-def _grid(pictures: Mapping[str, Picture]) -> str:
+def picture_grid(pictures: Mapping[str, Picture]) -> str:
     """All at one size, however many the last row has."""
     cells = "".join(Gallery({title: picture})._repr_html_() for title, picture in pictures.items())
     return f'<div class="grid">{cells}</div>'
@@ -181,7 +201,7 @@ def _error_maps(evaluation: Evaluation) -> str:
 
     errors = {method: torch.div(*evaluation.error_sums(method)).sqrt() for method in evaluation.scores}
     top = max(round(float(torch.stack(list(errors.values())).flatten().nanquantile(0.98))), 1)
-    maps = _grid({method: Heat(error, top, unit=" levels") for method, error in errors.items()})
+    maps = picture_grid({method: Heat(error, top, unit=" levels") for method, error in errors.items()})
     bands = [evaluation.by_latitude(method) for method in evaluation.scores]
     lines = {label: own.values() for label, own in zip(short_labels(evaluation.scores), bands, strict=True)}
     chart = curves(bands[0], lines, "latitude (°)", "hole PSNR (dB)", xlim=(-90, 90))
@@ -209,4 +229,4 @@ def _worst(evaluation: Evaluation) -> str:
         return sum(clips[clip].figures["hole_psnr"] for clips in evaluation.scores.values())
 
     hardest = sorted(evaluation.samples, key=score)[:WORST]
-    return "".join(f"<h3>{escape(clip)}</h3>{_grid(evaluation.samples[clip])}" for clip in hardest)
+    return "".join(f"<h3>{escape(clip)}</h3>{picture_grid(evaluation.samples[clip])}" for clip in hardest)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,15 +18,16 @@ from .. import media
 from .._support import revision
 from .._support.devices import usable_device
 from .._support.errors import InputError
-from .._support.outputs import Claim, claim_folder, staged
+from .._support.outputs import Claim, claim_folder, folder_names, staged
+from .._support.plugins import is_plugin
 from ..media import Frame, Hole
 from ..show.pictures import shrunk
 from .cases import Case, Protocol, export_cases, exported_files, find_cases
 from .evaluation import Evaluation, report
-from .methods import AnyMethod, Prepared, checkpoint_of, prepare, stamped
+from .methods import AnyMethod, OwnMetric, Prepared, checkpoint_of, keeping, prepare, prepare_metric, stamped
 from .metrics import METRICS, ClipScores, FeatureExtractor, I3d, frechet_distance, load_dino, score_clip
 
-TABLE, REPORT = "clips.csv", "report.html"
+TABLE, REPORT, KEPT, FILLED = "clips.csv", "report.html", "kept", "filled"
 DEFAULT_METHODS: dict[str, AnyMethod] = {name: {"method": name} for name in ("propagate", "blend")}
 SAMPLE_WIDTH = 640
 
@@ -35,6 +36,8 @@ def evaluate(
     methods: Mapping[str, AnyMethod] | None = None,
     output: str | os.PathLike[str] | None = None,
     *,
+    metrics: Mapping[str, OwnMetric | str] | None = None,
+    keep_clips: bool = False,
     i3d: str | os.PathLike[str] | None = None,
     dino: bool = False,
     device: str = "cpu",
@@ -45,6 +48,8 @@ def evaluate(
     """Score `methods`, by name, on the clips that the fields of `Protocol` choose. `output` gets a table and a report.
 
     A method is a dict of `inpaint`'s settings, a function of the frames and their holes, or a `Path` to outputs.
+    `metrics` are more functions to score with, by name. Any function can be named as a plug-in, `file.py:name`.
+    `keep_clips` writes the test set and the filled clips to the `output` too, where they can be scored again.
     The `device` is for the networks of the Fréchet distances, and for our methods unless their settings name one.
     """
     chosen, methods = Protocol.checked(**protocol), methods or DEFAULT_METHODS
@@ -56,15 +61,25 @@ def evaluate(
             "outputs are scored against the test set that they were made from: export one, and give it as data"
         )
     folder = None if output is None else Path(output).expanduser()
-    with claim_folder(folder, (TABLE, REPORT), overwrite=overwrite, shared=True) if folder else nullcontext() as claim:
+    if keep_clips and not folder:
+        raise InputError("keep_clips needs an output to keep them in")
+    written = (TABLE, REPORT, f"{KEPT}/") if keep_clips else (TABLE, REPORT)
+    inputs = [Path(each).expanduser() for each in (chosen.data, *methods.values()) if isinstance(each, os.PathLike)]
+    claiming = claim_folder(folder, written, overwrite=overwrite, inputs=inputs, shared=True) if folder else None
+    with claiming or nullcontext() as claim:
         names = [case.name for case in cases]
         prepared = {str(name): prepare(method, names, device) for name, method in methods.items()}
+        own = {name: prepare_metric(name, metric) for name, metric in (metrics or {}).items()}
+        if claim and keep_clips:
+            export_cases(cases, description, claim.draft / KEPT)
+            places = folder_names(prepared)
+            prepared = {name: keeping(prepared[name], claim.draft / KEPT / FILLED / places[name]) for name in prepared}
         weights, extractors = Path(i3d).expanduser() if i3d else None, dict[str, FeatureExtractor]()
         if weights:
             extractors["VFID"] = I3d(weights, usable_device(device))
         if dino:
             extractors["FD-DINOv2"] = load_dino(usable_device(device))
-        scoring = _Scoring(prepared, extractors, claim, {**chosen.model_dump(), "i3d": weights, "dino": dino})
+        scoring = _Scoring(prepared, own, extractors, claim, {**chosen.model_dump(), "i3d": weights, "dino": dino})
         try:
             for case in tqdm(cases, disable=not progress, leave=False, unit="clip"):
                 scoring.add(case)
@@ -79,11 +94,15 @@ def evaluate(
 
 
 def named_methods(
-    names: Iterable[str] = (), checkpoints: Iterable[Path] = (), outputs: Iterable[Path] = ()
+    names: Iterable[str] = (),
+    checkpoints: Iterable[Path] = (),
+    outputs: Iterable[Path] = (),
+    plugins: Sequence[Path] = (),
 ) -> dict[str, AnyMethod]:
     """The methods for `evaluate`, each under the name or the path that it was given by."""
-    methods: dict[str, AnyMethod] = {name: {"method": name} for name in names}
-    by_path: list[tuple[Path, AnyMethod]] = [(path, {"checkpoint": path}) for path in checkpoints]
+    methods: dict[str, AnyMethod] = {name: name if is_plugin(name) else {"method": name} for name in names}
+    code = {"plugins": plugins} if plugins else {}
+    by_path: list[tuple[Path, AnyMethod]] = [(path, {"checkpoint": path, **code}) for path in checkpoints]
     for path, method in [*by_path, *((path, path) for path in outputs)]:
         methods[f"./{path}" if str(path) in methods else str(path)] = method  # a folder may have a method's name
     return methods
@@ -133,11 +152,12 @@ class _Scoring:
     def __init__(
         self,
         methods: Mapping[str, Prepared],
+        metrics: Mapping[str, OwnMetric],
         extractors: Mapping[str, FeatureExtractor],
         claim: Claim | None,
         conditions: Mapping[str, Any],
     ) -> None:
-        self.methods, self.extractors, self.claim = methods, extractors, claim
+        self.methods, self.metrics, self.extractors, self.claim = methods, metrics, extractors, claim
         self.conditions = (stamped(conditions), revision.revision(revision.SCORES)) if claim else None
         self.results: dict[str, dict[str, _Result]] = {}  # by clip, then by method
         self.samples: dict[str, dict[str, Frame]] = {}
@@ -178,7 +198,7 @@ class _Scoring:
 
     def _kept_or_new(self, method: str, clip: str, truth: Frame, holes: Hole) -> _Result:
         identity = self.methods[method].identity
-        if self.claim is None or identity is None:
+        if self.claim is None or identity is None or self.metrics:  # there is no telling whether those have changed
             return self._new(method, clip, truth, holes)
         path = self.claim.workspace / "scores" / f"{revision.digest(self.conditions, identity, clip)}.safetensors"
         if not path.exists():
@@ -188,10 +208,10 @@ class _Scoring:
 
     def _new(self, method: str, clip: str, truth: Frame, holes: Hole) -> _Result:
         filled = self.methods[method].fill(clip, truth * ~holes[..., None], holes.copy())
-        if filled.shape != truth.shape or filled.dtype != np.uint8:
-            raise InputError(f"{method} should return uint8 {truth.shape}, not {filled.dtype} {filled.shape}")
         filled = np.where(holes[..., None], filled, truth)
-        return _Result(score_clip(filled, truth, holes), _middle_frame(filled), self._features(filled))
+        scores = score_clip(filled, truth, holes)
+        scores.figures.update({name: metric(filled, truth, holes) for name, metric in self.metrics.items()})
+        return _Result(scores, _middle_frame(filled), self._features(filled))
 
     def _features(self, clip: Frame) -> dict[str, Tensor]:
         return {name: extract(media.to_tensor(clip)) for name, extract in self.extractors.items()}

@@ -33,8 +33,12 @@ _C1, _C2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
 @dataclass(frozen=True)
 class Metric:
     title: str
-    digits: int
+    digits: int | None  # None: four significant ones
     meaning: str
+
+    @property
+    def style(self) -> str:
+        return ".4g" if self.digits is None else f".{self.digits}f"
 
 
 METRICS = {

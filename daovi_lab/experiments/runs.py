@@ -4,40 +4,45 @@ import json
 import random
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from filelock import FileLock
+from PIL import Image
 
 from .. import nets, stereo
 from .._support import revision
 from .._support.devices import best_device, usable_device
 from .._support.errors import InputError, check_file
 from .._support.outputs import staged
-from .._support.values import flattened
+from ..media import Frame, Hole
 from ..nets.catalogue import from_version_1
-from ..nets.checkpoints import Modify, read_tensors
+from ..nets.checkpoints import read_tensors
+from ..nets.plugins import for_the_network, modification
 from ..removal.method import Method
-from ..tasks import make_task
+from ..tasks import build_task, make_task
 from ..training import Trained, TrainSettings, train_with
 from ..training.examples import Cache
+from ..training.plugins import check_on_checkpoint
 from ..training.run_folder import Record, stored_settings
-from ..training.settings import MAY_CHANGE
-from . import plugins
-from .cases import Protocol
+from ..training.tensorboard import EVENTS, TensorBoardLog, check_tensorboard
+from .base import GENERATED, BaseExperiment
+from .cases import Protocol, find_cases
 from .evaluation import Evaluation
-from .experiment import GENERATED, BaseExperiment, Experiment
-from .job import evaluate, export_test_set
-from .methods import AnyMethod, stamped
+from .experiment import Experiment
+from .job import FILLED, evaluate, export_test_set
+from .methods import AnyMethod, Prepared, keeping, prepare, prepare_metric, stamped
 from .stereo_experiment import StereoExperiment, score_rig_method
 
 METHOD = "this run"
 CHECKPOINT, LOG, DESCRIPTION = "model.safetensors", "log.jsonl", "run.json"  # of a training run
+SAMPLES = "samples"  # holds TEST/CLIP.png: the middle frame as it was given, filled and true, side by side
+TRIAL_FRAMES = 8
 
 
 def check(experiment: BaseExperiment) -> None:
@@ -48,26 +53,55 @@ def check(experiment: BaseExperiment) -> None:
     with torch.random.fork_rng([]):
         if experiment.trains:
             make_task(experiment.training).sources(experiment.training.data)
-        elif isinstance(experiment, Experiment):
-            _method(experiment, None, "cpu")
-        else:
+            if experiment.training.tensorboard:
+                check_tensorboard()
+        elif not isinstance(experiment, Experiment):
             stereo.load_method(experiment.method or None, experiment.checkpoint)
-        if experiment.modify:
-            width = experiment.data_settings.width
-            checkpoint = Path(experiment.checkpoint) if experiment.checkpoint else None
-            plugins.check_modification(experiment.modify, checkpoint or experiment.training.model, width)
-    experiment.check_tests()
+        elif not experiment.outputs:
+            _method(experiment, None, "cpu")
+            if for_the_network(experiment.plugins):
+                width = experiment.data_settings.width
+                check_on_checkpoint(experiment.plugins, Path(experiment.checkpoint), width, build_task)
+        experiment.check_tests()
+        if isinstance(experiment, Experiment):
+            _try_on_a_clip(experiment)
+
+
+def _try_on_a_clip(experiment: Experiment) -> None:
+    """Run the user's method and metrics on a short test clip, and read the first clip of a folder of outputs."""
+    first = next(iter(experiment.tests.values()))
+    for name, protocol in experiment.tests.items() if experiment.outputs else ():
+        outputs = prepare(experiment.outputs_for(name), [case.name for case in find_cases(protocol)[0]], "cpu")
+        evaluate({METHOD: outputs}, data=protocol.data, clips=1)
+    if experiment.is_own_method or experiment.metrics:
+        shorter = {} if first.is_exported else {"frames": min(first.frames, TRIAL_FRAMES)}
+        truth, holes = _first_clip(first.model_copy(update=shorter))
+        filled = truth * ~holes[..., None]
+        if experiment.is_own_method:
+            filled = prepare(experiment.method, [], "cpu").fill("", filled, holes.copy())
+        for name, metric in experiment.metrics.items():
+            prepare_metric(name, metric)(filled, truth, holes)
+
+
+@lru_cache(maxsize=1)  # the arms of a sweep share it
+def _first_clip(protocol: Protocol) -> tuple[Frame, Hole]:
+    truth, holes = find_cases(protocol)[0][0].load()
+    return truth[:TRIAL_FRAMES], holes[:TRIAL_FRAMES]
 
 
 def train(experiment: BaseExperiment, report: Callable[[Record], object] | None = None) -> Trained:
     """Train the network, unless the cache or `trained_run` has it, or go on from where a stopped run was."""
+    events = Path(experiment.output).expanduser() / EVENTS if experiment.output else None
     if experiment.trained_run:
         trained = trained_elsewhere(Path(experiment.trained_run).expanduser(), experiment.training)
+        if events and experiment.training.tensorboard:
+            with closing(TensorBoardLog(trained.checkpoint.parent, events)) as board:
+                board.update()
     else:
         folder = _cache(experiment) / "networks" / experiment.network_identity()
         settings = experiment.training.model_copy(update={"cache": _examples(experiment).folder})
         with _alone(folder), _threads(experiment):
-            trained = train_with(folder, settings, partial(make_task, modify=_modify(experiment)), report)
+            trained = train_with(folder, settings, build_task, report, events=events)
     if not experiment.output:
         return trained
     source, checkpoint = trained.checkpoint.parent, Path(experiment.output).expanduser() / CHECKPOINT
@@ -105,7 +139,7 @@ def trained_elsewhere(folder: Path, settings: TrainSettings) -> Trained:
 
 def _portable(settings: TrainSettings) -> dict[str, Any]:
     """What a run learns from. Paths differ between machines, so of those only whether there is one."""
-    learned_from = flattened(settings.model_dump(exclude=MAY_CHANGE - {"steps", "minutes"}))
+    learned_from = settings.learned_from() | {"steps": settings.steps, "minutes": settings.minutes}
     return {name: "a path" if _is_path(value) else value for name, value in learned_from.items()}
 
 
@@ -128,13 +162,38 @@ def validation(trained: Trained) -> dict[str, float]:
 
 def score(experiment: Experiment, trained: Trained | None = None) -> dict[str, Evaluation]:
     """The scores on each test set, of the network just `trained` or of the method that the parameters name."""
-    device, i3d = best_device(experiment.device), experiment.i3d or None
+    device, found = best_device(experiment.device), {}
+    options = {"metrics": experiment.metrics, "i3d": experiment.i3d or None, "dino": experiment.dino, "device": device}
     with _threads(experiment), _seeded(experiment.seed):
-        methods = {METHOD: _method(experiment, trained.checkpoint if trained else None, device)}
-        return {
-            name: evaluate(methods, i3d=i3d, dino=experiment.dino, device=device, **_frozen(protocol, experiment))
-            for name, protocol in experiment.tests.items()
-        }
+        ours = None if experiment.outputs else _method(experiment, trained.checkpoint if trained else None, device)
+        for test, protocol in experiment.tests.items():
+            with ExitStack() as stack:
+                method = ours or experiment.outputs_for(test)
+                if ours and experiment.keep_clips:
+                    method = stack.enter_context(_kept(prepare(ours, [], device), experiment, trained, test))
+                found[test] = evaluate({METHOD: method}, **options, **_frozen(protocol, experiment))
+            if experiment.output:
+                _save_samples(found[test], Path(experiment.output).expanduser() / SAMPLES / test)
+    return found
+
+
+def _save_samples(found: Evaluation, folder: Path) -> None:
+    for clip, pictures in found.samples.items():
+        with staged(folder / f"{clip}.png") as draft:
+            Image.fromarray(np.hstack(list(pictures.values()))).save(draft)
+
+
+@contextmanager
+def _kept(method: Prepared, experiment: Experiment, trained: Trained | None, test: str) -> Iterator[Prepared]:
+    """The method with its clips kept in the cache, so that a new metric fills nothing again. The output gets a copy."""
+    weights = trained and read_tensors(trained.checkpoint)[1]["sha256"]
+    clips = stamped(experiment.tests[test].model_dump())
+    recipe = (experiment.method_identity(), experiment.seed, weights, clips, revision.revision(revision.SCORES))
+    folder = _cache(experiment) / FILLED / revision.digest(recipe)
+    with _alone(folder):
+        yield keeping(method, folder)
+    if experiment.output:
+        shutil.copytree(folder, Path(experiment.output).expanduser() / FILLED / test, dirs_exist_ok=True)
 
 
 def score_rig(experiment: StereoExperiment, trained: Trained | None = None) -> dict[str, dict[str, dict[str, float]]]:
@@ -162,16 +221,13 @@ def score_rig(experiment: StereoExperiment, trained: Trained | None = None) -> d
 
 def _method(experiment: Experiment, checkpoint: Path | None, device: str) -> AnyMethod:
     if experiment.is_own_method:
-        return plugins.load(experiment.method)
+        return experiment.method
     settings = experiment.fill_settings(checkpoint).model_copy(update={"device": device})
     flow = revision.digest(stamped({"flow": settings.flow}))
     return replace(
-        Method.load(settings, None, _modify(experiment)), measure=partial(_examples(experiment).measure, flow)
+        Method.load(settings, None, modification(experiment.plugins)),
+        measure=partial(_examples(experiment).measure, flow),
     )
-
-
-def _modify(experiment: BaseExperiment) -> Modify | None:
-    return plugins.load_modification(experiment.modify) if experiment.modify else None
 
 
 def _frozen(protocol: Protocol, experiment: Experiment) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from .._support.errors import InputError
 from ..nets import PairArchitecture, RigArchitecture, RigMethod
 from ..stereo import Capture, Recording
 from ..training import TrainSettings, choose
+from .base import GENERATED, BaseExperiment
 from .cases import training_data_of
-from .experiment import GENERATED, BaseExperiment
 from .methods import stamped
 
 FIRST_SEED = 10**15  # of the generated test scenes, far from any that training draws

@@ -31,7 +31,7 @@ class FamilyArchitecture(Checked):
     """The settings of one family of networks. `model_dump` gives only those that the chosen `network` has."""
 
     network: str
-    modified_by: str | None = None  # names a user's function that altered the network. It is a label, and never run.
+    modified_by: str | None = None  # names the user's plug-ins that altered the network. It is only a label.
 
     def unused(self) -> set[str]:
         """The family's settings that have no effect on this network."""

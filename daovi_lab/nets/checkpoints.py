@@ -6,7 +6,7 @@ The one other file that is read is ProPainter's official one.
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,14 +23,13 @@ from .blend.network import BlendNet
 from .catalogue import ARCHITECTURES, architecture_of, build, from_version_1
 from .completion import Completion, Field
 from .daovi import Inpainter
+from .plugins import Code, Modify, as_recorded, modified
 from .stereo.matching import RigMethod
 
 FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parents[1] / "assets" / "weights" / "small.safetensors"  # the blend network
 SHIPPED_DAOVI = SHIPPED.with_stem("daovi")
 _KEY = "daovi-lab"
-
-Modify = Callable[[Any], object]  # alters a newly built network in place
 
 
 def fingerprint(tensors: dict[str, Tensor]) -> str:
@@ -97,10 +96,16 @@ def save_network(network: nn.Module, design: FamilyArchitecture, path: str | os.
     write_tensors(Path(path), network.state_dict(), {"architecture": design.model_dump()} | notes)
 
 
-def load_network(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None = None, **switches: bool) -> nn.Module:
+def load_network(
+    path: str | os.PathLike[str] = SHIPPED,
+    modify: Modify | None = None,
+    plugins: Code | Sequence[Code] = (),
+    **switches: bool,
+) -> nn.Module:
     """The network in a checkpoint or a run's folder. `switches` such as `odafp=False` take parts out of it.
 
-    One that a function of the user's altered before training needs that function again, as `modify`.
+    One that was trained with the user's own parts needs their code again: `plugins` are its files or its functions,
+    which get the arguments that the checkpoint records. Or `modify` alters the network in their place.
     """
     path = Path(path).expanduser()
     is_official = path.suffix.lower() in propainter.SUFFIXES and path.is_file()
@@ -112,11 +117,13 @@ def load_network(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None =
     if unused := design.unused() & switches.keys():
         raise InputError(f"{path} holds {design.network}, which has no setting {min(unused)}")
     if design.modified_by and not modify:
-        raise InputError(f"{path} was modified by {design.modified_by}: give that function to nets.load_inpainter")
+        if not plugins:
+            needed = " and ".join(design.modified_by.splitlines())
+            raise InputError(f"{path} was modified by {needed}: name that code with --plugins, or plugins= in Python")
+        modify = as_recorded(design.modified_by, plugins)
     with torch.device("cpu" if modify else "meta"):  # ours allocate nothing until the weights are known to fit
         network = build(design)
-    if modify:
-        modify(network)
+    network = modified(network, modify)
     expected = network.state_dict()
     if misfits := [name for name, old in expected.items() if name not in tensors or tensors[name].shape != old.shape]:
         cause = f"cannot run with {', '.join(switches)} changed" if switches else "does not fit its own architecture"
@@ -127,6 +134,16 @@ def load_network(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None =
     if isinstance(network, RigMethod):
         network.checkpoint = checkpoint_file(path)
     return network.eval()
+
+
+def has_plugins(path: Path) -> bool:
+    """Whether the network in a checkpoint or a run's folder was trained with parts of the user's."""
+    file = checkpoint_file(path.expanduser())
+    return (
+        file.is_file()
+        and is_checkpoint(file)
+        and bool(read_tensors(file)[1].get("architecture", {}).get("modified_by"))
+    )
 
 
 def weights_to_start_from(path: Path, network: nn.Module) -> dict[str, Tensor]:
@@ -142,10 +159,13 @@ def weights_to_start_from(path: Path, network: nn.Module) -> dict[str, Tensor]:
 
 
 def load_inpainter(
-    path: str | os.PathLike[str] = SHIPPED_DAOVI, modify: Modify | None = None, **switches: bool
+    path: str | os.PathLike[str] = SHIPPED_DAOVI,
+    modify: Modify | None = None,
+    plugins: Code | Sequence[Code] = (),
+    **switches: bool,
 ) -> Inpainter:
     """`load_network`, for one that fills holes. By default it is the shipped DAOVI."""
-    network = load_network(path, modify, **switches)
+    network = load_network(path, modify, plugins, **switches)
     if not isinstance(network, Inpainter):
         raise InputError(f"{path} holds a {type(network).__name__} network, not one that fills frames")
     return network
@@ -153,7 +173,7 @@ def load_inpainter(
 
 def load_blend(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None = None, **switches: bool) -> BlendNet:
     """`load_network`, for the method `blend`. By default it is the shipped one."""
-    network = load_network(path, modify, **switches)
+    network = load_network(path, modify, (), **switches)
     if not isinstance(network, BlendNet):
         raise InputError(f"{path} holds a {type(network).__name__} network, not one for blend")
     return network

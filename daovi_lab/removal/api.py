@@ -125,6 +125,8 @@ def _identity(clip: Data, mask: Mask, settings: Settings, *more: object) -> str 
     """A hash of all that the output depends on. None for arrays, which do not outlive an interruption."""
     if not all(each is None or isinstance(each, str | os.PathLike | masks.Recipe) for each in (clip, mask)):
         return None
+    if settings.has_own_code:
+        return None
     paths = [path for path in (*_inputs(clip, mask, settings), *files_among(settings.checkpoint)) if path.exists()]
     files = sorted(file.resolve() for path in paths for file in (path.glob("[!.]*") if path.is_dir() else [path]))
     stamps = stamps_of(filter(Path.is_file, files))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -14,7 +15,7 @@ from .._support.errors import InputError
 from .._support.settings import NETWORKS, Settings
 from ..media import Footage
 from ..motion import DepthSource, FlowEstimator, PairFlow, find_depth, find_estimator, measure
-from ..nets.checkpoints import Modify
+from ..nets.plugins import Modify
 from ..sphere import Size
 
 MAX_REACH = 48  # frames; no method looks further, so this much context is always enough
@@ -120,13 +121,19 @@ class Method:
         as_shipped = settings.method == "blend" and not (settings.checkpoint or settings.adapt)
         lighter = not quality.whole_network and as_shipped and settings.depth == "motion"
         switches = {"odafp": False, "transformer": False} if lighter else {}
-        network = nets.load_inpainter(settings.checkpoint or shipped, modify, **switches).to(device)
+        if settings.network is None:
+            network = nets.load_inpainter(settings.checkpoint or shipped, modify, settings.plugins, **switches)
+        elif isinstance(settings.network, nets.Inpainter):
+            network = deepcopy(settings.network).eval()  # the caller's keeps its mode and its device
+        else:
+            raise InputError(f"network should be a nets.Inpainter, not {type(settings.network).__name__}")
+        network, source = network.to(device), settings.checkpoint or "the network"
         if "method" in settings.model_fields_set and network.design.network != settings.method:
-            raise InputError(f"{settings.checkpoint} holds {network.design.network}, not {settings.method}")
+            raise InputError(f"{source} holds {network.design.network}, not {settings.method}")
         if "epsilon" in settings.model_fields_set:  # else it keeps the threshold that it was trained with
             network.design = network.design.model_copy(update={"epsilon": settings.epsilon})
         if settings.depth not in ("motion", "none") and not network.design.reads_depth:
-            raise InputError(f"the network in {settings.checkpoint} takes no depth")
+            raise InputError(f"{source} takes no depth")
         return cls(settings, quality, device, estimator, network, find_depth(settings.depth, footage))
 
     @property

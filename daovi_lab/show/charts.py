@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from numpy.typing import NDArray
 
 from ..media import Frame
 from .pictures import BLUE, GREEN, RED
@@ -31,11 +32,32 @@ def curves(x: Iterable[Any], lines: Mapping[str, Iterable[Any]], xlabel: str, yl
             color=COLOURS[index % len(COLOURS)],
         )
     plot.set(xlabel=xlabel, ylabel=ylabel, **axes)
-    plot.grid(alpha=0.25)
-    plot.spines[["top", "right"]].set_visible(False)
-    if len(lines) > 1:
-        fitting = 72 // (max(map(len, lines)) + 6)  # the chart is about 72 characters wide
-        columns = max(1, min(len(lines), 4, fitting))
+    return _with_legend(figure, list(lines) if len(lines) > 1 else [])
+
+
+def bands(lines: Mapping[str, tuple[NDArray[Any], NDArray[Any]]], xlabel: str, ylabel: str) -> Frame:
+    """For each name, x (N,) and several y (N, M): their mean as a line, and their range as a band.
+
+    A name with no points is left out, and the others keep their colours.
+    """
+    figure = Figure((5.6, 3.4), dpi=135, layout="constrained")
+    plot = figure.subplots()
+    for index, (name, (x, y)) in enumerate(lines.items()):
+        if len(x):
+            colour, style = COLOURS[index % len(COLOURS)], "." * (len(x) < 16) + ("-", "--")[index // len(COLOURS) % 2]
+            plot.plot(x, np.nanmean(y, 1), style, label=_plain(name), color=colour)
+            plot.fill_between(x, np.nanmin(y, 1), np.nanmax(y, 1), color=colour, alpha=0.15, linewidth=0)
+    plot.set(xlabel=xlabel, ylabel=_plain(ylabel))
+    plot.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    return _with_legend(figure, list(lines))
+
+
+def _with_legend(figure: Figure, names: list[str]) -> Frame:
+    figure.axes[0].grid(alpha=0.25)
+    figure.axes[0].spines[["top", "right"]].set_visible(False)
+    if names:
+        fitting = 72 // (max(map(len, names)) + 6)  # the chart is about 72 characters wide
+        columns = max(1, min(len(names), 4, fitting))
         figure.legend(loc="outside upper center", ncols=columns, fontsize=9, frameon=False, columnspacing=1)
     return _drawn(figure)
 

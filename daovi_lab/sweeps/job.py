@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 
 from .._support.errors import InputError, check_folder
 from .._support.outputs import claim_folder, locked, resolved, visible_entries, write_texts
+from .._support.plugins import as_settings
 from .._support.values import flattened
 from ..training import TrainSettings
 from ..training.clips import SWEEP
@@ -174,16 +175,17 @@ def export_training(
 ) -> dict[str, TrainSettings]:
     """Write ARM/seed-N.yaml for each run that trains a network, for `daovi-lab train --settings` on any machine.
 
-    Returns the settings by ARM/seed-N. Runs with `modify` are left out, because `train` runs no code of the user's.
+    Returns the settings by ARM/seed-N.
     """
     planned, found, texts = plan(Path(file), resolved(output), changes or {}), {}, {}
     for run in planned.runs:
-        if (experiment := planned.trainings.get(run.folder)) and not experiment.modify:
+        if experiment := planned.trainings.get(run.folder):
             found[run.place] = experiment.training
-            settings = experiment.training.model_dump(mode="json", exclude={"cache"})
+            settings = experiment.training.model_dump(mode="json", exclude={"cache", "plugins"})
+            settings |= as_settings(experiment.training.plugins)
             texts[f"{run.place}.yaml"] = yaml.safe_dump({"preset": experiment.preset} | settings, sort_keys=False)
     if not found:
-        raise InputError(f"no arm of {file} trains a network that `daovi-lab train` can")
+        raise InputError(f"no arm of {file} trains a network")
     with claim_folder(Path(output).expanduser(), texts, overwrite=overwrite) as claim:
         write_texts(claim.draft, texts)
     return found

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,13 +11,15 @@ from typing import Any
 
 from .._support import parameters, revision
 from .._support.errors import InputError
+from .._support.outputs import folder_names
 from .._support.paths import NOTEBOOKS
 from .._support.values import flattened
 from ..experiments import Experiment, runs
-from ..experiments.experiment import BaseExperiment
+from ..experiments.base import BaseExperiment
 from ..experiments.methods import stamped
 from ..training.presets import choose_settings
-from .file import Arm, Notebook, Parameters, SweepFile, find_file, parameters_in, read_file
+from .file import Arm, Parameters, SweepFile, find_file, parameters_in, read_file
+from .notebook import Notebook
 from .run import Run
 
 
@@ -59,7 +60,7 @@ def _plan(typed: Mapping[str, Any], home: Path, folder: Path, changes: Mapping[s
     notebook = Notebook(shipped if shipped.is_file() and not users.exists() else users, home)
     shared = notebook.spelled(parameters_in(typed, notebook.names), home)
     changed = notebook.spelled(parameters_in(changes, notebook.names), Path.cwd())
-    arms = sweep.all_arms(partial(notebook.spelled, folder=home))
+    arms = sweep.all_arms(partial(notebook.spelled, folder=home), (notebook.defaults | shared | changed).get("preset"))
     if overruled := [name for name in changed if all(name in arm.parameters for arm in arms if not arm.apart)]:
         raise InputError(f"every arm sets {overruled[0]} itself, so changing it would do nothing")
     if "seed" not in notebook.defaults and "seeds" in sweep.model_fields_set and len(sweep.seeds) > 1:
@@ -70,7 +71,7 @@ def _plan(typed: Mapping[str, Any], home: Path, folder: Path, changes: Mapping[s
     meant, notes = arms, list[str]()
     if sweep.version == 1 and notebook.kind is Experiment:
         meant, notes = _in_version_1(arms, shared, changed, notebook)
-    prepared, places = notebook.prepare(shared | changed, meant, try_arms), _folder_names(arms)
+    prepared, places = notebook.prepare(shared | changed, meant, try_arms), folder_names(arm.name for arm in arms)
     planned, trainings = [], {}
     for seed in seeds:
         for arm in (arm for arm in arms if seed == seeds[0] or not arm.apart):
@@ -139,10 +140,7 @@ def _earlier_preset(bare: BaseExperiment, given: Parameters) -> Parameters:
 
 
 def with_trained_runs(planned: Plan, folder: Path) -> Plan:
-    """The plan with each network taken from `folder`/ARM/seed-N, and not trained. One that is not there yet waits.
-
-    A run with `modify` needs the user's code, so `export_training` leaves it out. Unless it is there, it trains here.
-    """
+    """The plan with each network taken from `folder`/ARM/seed-N, and not trained. One that is not there yet waits."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder of trained runs")
     if not planned.trainings:
@@ -159,21 +157,11 @@ def with_trained_runs(planned: Plan, folder: Path) -> Plan:
             identity = run.identity | stamped({"the trained network": source / runs.CHECKPOINT})
             run = replace(run, parameters=run.parameters | {"trained_run": str(source)}, identity=identity)
             count += 1
-        elif experiment and not experiment.modify:
+        elif experiment:
             run = replace(run, awaits=f"{source / runs.CHECKPOINT} is missing")
         sourced.append(run)
     notes = [f"{count} of the networks were trained elsewhere, so their runs' seconds are for scoring alone."]
     return replace(planned, runs=sourced, notes=planned.notes + notes if count else planned.notes)
-
-
-def _folder_names(arms: list[Arm]) -> dict[str, str]:
-    """For each arm, a name that any disk takes, and that differs from the others even where capitals do not count."""
-    names: dict[str, str] = {}
-    for arm in arms:
-        plain = re.sub(r"[^a-z0-9.]+", "-", arm.name.lower())[:60].strip("-.")
-        is_free = plain and plain not in names.values()
-        names[arm.name] = plain if is_free else f"{plain or 'arm'}-{revision.digest(arm.name)[:8]}"
-    return names
 
 
 def _state(path: Path) -> list[tuple[str, int, int]]:

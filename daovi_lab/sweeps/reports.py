@@ -1,26 +1,25 @@
 """A sweep's results as a web page, CSV, Markdown, LaTeX and pictures."""
 
-import math
 import re
 from collections.abc import Collection, Mapping
 from html import escape
 from pathlib import Path
-from statistics import fmean
 
+import pandas as pd
 from PIL import Image
 
 from .._support.outputs import staged, write_texts
 from .._support.parameters import WHOLE, on_test
-from ..experiments.evaluation import html_page, to_csv
+from ..experiments.evaluation import ZONES, html_page, to_csv
 from ..experiments.intervals import CONFIDENCE, NOT_DISTINGUISHABLE
 from ..media import Frame
 from ..show import Table
-from ..show.pictures import lossless_address
 from ..training.clips import SWEEP
-from .results import Results, by_clip, title
+from . import figures
+from .figures import plot
+from .results import Results
 
 PAGE, RUNS, PLOT = "report.html", "results.csv", "differences.png"
-MAX_PLOTTED_ARMS, MAX_PLOTTED_TESTS = 60, 6
 METHOD = (
     "Each difference is taken on the same clip and with the same seed, and has a "
     f"{CONFIDENCE:.0%} confidence interval over both. Each interval stands alone: among many, up to one in twenty"
@@ -52,7 +51,7 @@ def write(results: Results, folder: Path) -> None:
     write_results(results, folder)
     texts = {RUNS: runs_csv(results), "clips.csv": clips_csv(results), "differences.csv": differences_csv(results)}
     picture = plot(results)
-    texts |= {PAGE: page(results, picture), "report.md": markdown(results, picture is not None)}
+    texts |= {PAGE: page(results, picture, folder), "report.md": markdown(results, picture is not None)}
     write_texts(folder, texts | {"report.tex": latex(results)})
     if picture is None:
         (folder / PLOT).unlink(missing_ok=True)
@@ -67,52 +66,24 @@ def write_results(results: Results, folder: Path) -> None:
 
 
 def runs_csv(results: Results) -> str:
-    """A row a run, with its means over the clips. With several test sets, a column is `test/metric`."""
-    parameters = list(dict.fromkeys(name for run in results.runs for name in run.parameters))
-    columns = [(test, metric) for test, metrics in results.tests.items() for metric in metrics]
-    names = ["arm", "seed", "status", "seconds", "error"]
-    names += [f"parameter/{name}" if name in names else name for name in parameters]
-    for test, metric in columns:
-        is_plain = (test == WHOLE or len(results.tests.keys() - {WHOLE}) == 1) and metric not in names
-        names.append(metric if is_plain else f"{test or 'metric'}/{metric}")
-    rows = (
-        [run.arm, run.seed, run.status, run.seconds, run.error, *map(run.parameters.get, parameters)]
-        + [fmean(own.values()) if (own := by_clip(run, metric, test)) else None for test, metric in columns]
-        for run in results.runs
-    )
-    return to_csv([names, *rows])
+    return _csv(results.to_pandas("runs"))
 
 
 def clips_csv(results: Results) -> str:
-    """A row for each run, test set and clip."""
-    rows = [
-        ([run.arm, run.seed, test, clip], own)
-        for run in results.runs
-        for test, clips in run.figures.items()
-        for clip, own in clips.items()
-        if clip != WHOLE
-    ]
-    metrics = list(dict.fromkeys(name for _, own in rows for name in own))
-    return to_csv([["arm", "seed", "test", "clip", *metrics], *([*row, *map(own.get, metrics)] for row, own in rows)])
+    return _csv(results.to_pandas("clips"))
 
 
 def differences_csv(results: Results) -> str:
-    """A row for each test set, arm and metric."""
-    rows: list[list[object]] = [
-        ["test", "arm", "metric", "mean", "reference", "difference", "low", "high", "seeds", "clips", "verdict"]
-    ]
-    for test, metrics in results.tests.items():
-        for arm, metric in ((arm, metric) for arm in results.arms if arm != results.reference for metric in metrics):
-            found, mean = results.difference(arm, metric, test), results.mean(arm, metric, test).mean
-            figures = [mean, results.reference, found.mean, found.mean - found.margin, found.mean + found.margin]
-            known = [None if isinstance(value, float) and not math.isfinite(value) else value for value in figures]
-            rows.append([test, arm, metric, *known, found.seeds, found.clips, found.verdict])
-    return to_csv(rows)
+    return _csv(results.to_pandas("differences"))
 
 
-def _means(results: Results, test: str) -> Cells:
+def _csv(table: pd.DataFrame) -> str:
+    return to_csv([list(table), *table.astype(object).where(table.notna(), "").itertuples(index=False)])
+
+
+def _means(results: Results, test: str, metrics: list[str] | None = None) -> Cells:
     rows = {}
-    for arm, cells in results.means(test).items():
+    for arm, cells in results.means(test, metrics).items():
         values = results.values(arm, results.tests[test][0], test)
         clips = max((len(own.keys() - {WHOLE}) for own in values.values()), default=0)
         rows[arm] = cells | {"runs": str(len(values))} | ({"clips": str(clips)} if test != WHOLE else {})
@@ -125,22 +96,37 @@ def _missing(results: Results) -> tuple[str, list[str]]:
     return f"{len(lines)} of {len(results.runs)} runs are missing below.", lines
 
 
-def page(results: Results, picture: Frame | None) -> str:
-    """One HTML page that needs no other file."""
+def page(results: Results, picture: Frame | None, folder: Path) -> str:
+    """One HTML page that needs no other file. Its curves and pictures come from the runs in the sweep's `folder`."""
     parts = [f"<p>{escape(text)}</p>" for text in (METHOD, *results.notes)]
     if results.unfinished:
         warning, lines = _missing(results)
-        parts += [f"<p><b>{warning}</b></p><ul>", *(f"<li>{escape(line)}</li>" for line in lines), "</ul>"]
+        parts += [f"<details><summary><b>{warning}</b></summary><ul>", *(f"<li>{escape(line)}</li>" for line in lines)]
+        parts.append("</ul></details>")
     if picture is not None:
-        source = lossless_address(picture)
-        parts.append(f'<img src="{source}" alt="Differences from the reference" style="max-width: 100%">')
-    for test in results.tests:
-        parts += [f"<h2>{escape(test) or 'Figures of whole runs'}</h2>", Table(_means(results, test))._repr_html_()]
-        if differences := results.differences(test):
-            parts += [f"<p>Against {escape(results.reference)}:</p>", Table(differences)._repr_html_()]
+        parts.append(figures.image(picture, "Differences from the reference"))
+        parts.append(
+            "<p>A dot is a mean, and red if its interval leaves out zero. The ticks below it are the seeds.</p>"
+        )
+    for test, metrics in results.tests.items():
+        zones = [name for name in metrics if name in ZONES]
+        parts.append(f"<h2>{f'Scores{escape(on_test(test))}' if test else 'Figures of whole runs'}</h2>")
+        parts += _tables(results, test, [name for name in metrics if name not in zones])
+        if zones:
+            parts.append("<h3>By latitude</h3><p>North and south together. A clip counts where enough was hidden.</p>")
+            parts += [*figures.by_latitude(results, test, zones), *_tables(results, test, zones)]
+        parts += figures.worst_cases(results, test, folder)
+    parts += figures.training_curves(results, folder)
     if results.apart:
         parts.append(f"<p>Some arms ({escape(', '.join(results.apart))}) {_APART}</p>")
     return html_page("Results of a sweep", parts)
+
+
+def _tables(results: Results, test: str, metrics: list[str]) -> list[str]:
+    parts = [Table(_means(results, test, metrics))._repr_html_()]
+    if differences := results.differences(test, metrics):
+        parts += [f"<p>Against {escape(results.reference)}:</p>", Table(differences)._repr_html_()]
+    return parts
 
 
 def markdown(results: Results, with_plot: bool) -> str:
@@ -203,25 +189,3 @@ def _tex_table(rows: Cells, apart: Collection[str], caption: str) -> str:
             lines.append(r"\midrule")
         lines.append(" & ".join(map(_tex, [arm, *cells.values()])) + r" \\")
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}}", r"\end{table}"])
-
-
-def plot(results: Results, metrics: list[str] | None = None) -> Frame | None:
-    """Each arm's difference from the reference, with its interval and each seed's mean. None if there is none."""
-    arms = [arm for arm in results.arms if arm != results.reference and results.arms[arm]][:MAX_PLOTTED_ARMS]
-    tests = [test for test in results.tests if test != WHOLE][:MAX_PLOTTED_TESTS] or list(results.tests)
-    if not (arms and tests and results.arms[results.reference]):
-        return None
-    from ..show.charts import Spread, spreads
-
-    def spread(arm: str, metric: str, test: str) -> Spread:
-        found, paired = results.difference(arm, metric, test), results.paired(arm, metric, test)
-        return Spread(found.mean, found.margin, list(paired.mean(1)) if paired.size else [], arm in results.apart)
-
-    panels = [
-        {
-            f"{title(metric)}{on_test(test)}": {arm: spread(arm, metric, test) for arm in arms}
-            for metric in metrics or results.headline(test)
-        }
-        for test in tests
-    ]
-    return spreads(panels, f"difference from {results.reference}")

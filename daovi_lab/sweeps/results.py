@@ -5,10 +5,12 @@ import os
 from collections.abc import Mapping
 from functools import cached_property
 from html import escape
+from itertools import product
 from pathlib import Path
-from typing import Any, Self
+from statistics import fmean
+from typing import Any, Literal, Self
 
-import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError
 
@@ -26,6 +28,21 @@ from .run import DONE, FORMAT_VERSION, Outcome
 MAX_BYTES = 1_000_000_000
 HEADLINE = ("ws_psnr", "hole_psnr", "mae")
 _KNOWN = METRICS | {name: Metric(f"Hole PSNR {low}–{high}°", 2, "in dB") for name, (low, high) in ZONES.items()}
+_CLIP_COLUMNS = ["arm", "seed", "test", "clip"]
+_RUN_COLUMNS = ["arm", "seed", "status", "seconds", "error"]
+_DIFFERENCE_COLUMNS = [
+    "test",
+    "arm",
+    "metric",
+    "mean",
+    "reference",
+    "difference",
+    "low",
+    "high",
+    "seeds",
+    "clips",
+    "verdict",
+]
 
 
 class Row(BaseModel):
@@ -38,6 +55,7 @@ class Row(BaseModel):
     seconds: float | None
     error: str
     figures: Figures
+    place: str = ""  # its folder within the sweep's `runs`
 
 
 class Results(BaseModel):
@@ -54,7 +72,11 @@ class Results(BaseModel):
         order, rows = {arm.name: index for index, arm in enumerate(plan.arms)}, []
         for run in sorted(plan.runs, key=lambda run: order[run.arm]):
             own = {name: run.resolved[name] for name in plan.typed if name in run.resolved}
-            rows.append(Row.model_construct(arm=run.arm, seed=run.seed, parameters=own, **vars(outcomes[run.folder])))
+            rows.append(
+                Row.model_construct(
+                    arm=run.arm, seed=run.seed, parameters=own, place=run.place, **vars(outcomes[run.folder])
+                )
+            )
         apart = [arm.name for arm in plan.arms if arm.apart]
         return cls(reference=plan.reference, apart=apart, runs=rows, notes=plan.notes)
 
@@ -146,16 +168,57 @@ class Results(BaseModel):
         by_clip = any(WHOLE not in own for own in self.values(arm, metric, test).values())
         return Difference.of_pairs(paired, by_clip=by_clip, covers_seeds=len(paired) > 1 or seedless)
 
+    def to_pandas(self, rows: Literal["clips", "runs", "differences"] = "clips") -> pd.DataFrame:
+        """A table with a row for each run and clip, for each run, or for each arm's difference in each metric."""
+        tables = {"clips": self._clips, "runs": self._runs, "differences": self._differences}
+        if rows not in tables:
+            raise InputError(f"unknown table {rows!r}: {suggestion(rows, tables)}")
+        return tables[rows]()
+
+    def _clips(self) -> pd.DataFrame:
+        rows = [
+            {"arm": run.arm, "seed": run.seed, "test": test, "clip": clip} | _beside(_CLIP_COLUMNS, "metric", own)
+            for run in self.runs
+            for test, clips in run.figures.items()
+            for clip, own in clips.items()
+            if clip != WHOLE
+        ]
+        table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=_CLIP_COLUMNS)
+        return table.astype(dict.fromkeys(table.columns[len(_CLIP_COLUMNS) :], float))
+
+    def _runs(self) -> pd.DataFrame:
+        """With its parameters and its means over the clips. With several test sets, a column is `test/metric`."""
+        table = pd.DataFrame([{name: getattr(run, name) for name in _RUN_COLUMNS} for run in self.runs])
+        table = table.join(pd.DataFrame([_beside(_RUN_COLUMNS, "parameter", run.parameters) for run in self.runs]))
+        means = {}
+        for test, metric in ((test, metric) for test, metrics in self.tests.items() for metric in metrics):
+            is_plain = (test == WHOLE or len(self.tests.keys() - {WHOLE}) == 1) and metric not in {*table, *means}
+            column = [fmean(own.values()) if (own := by_clip(run, metric, test)) else math.nan for run in self.runs]
+            means[metric if is_plain else f"{test or 'metric'}/{metric}"] = column
+        return table.assign(**means)
+
+    def _differences(self) -> pd.DataFrame:
+        rows = []
+        for test, metrics in self.tests.items():
+            for arm, metric in product((arm for arm in self.arms if arm != self.reference), metrics):
+                found, mean = self.difference(arm, metric, test), self.mean(arm, metric, test).mean
+                margin = found.margin if math.isfinite(found.margin) else math.nan
+                interval = [found.mean, found.mean - margin, found.mean + margin]
+                rows.append(
+                    [test, arm, metric, mean, self.reference, *interval, found.seeds, found.clips, found.verdict]
+                )
+        return pd.DataFrame(rows, columns=_DIFFERENCE_COLUMNS)
+
     def headline(self, test: str) -> list[str]:
         """The metrics that a summary or a plot shows."""
         return [name for name in HEADLINE if name in self.tests[test]] or self.tests[test][:2]
 
-    def means(self, test: str) -> dict[str, dict[str, str]]:
+    def means(self, test: str, metrics: list[str] | None = None) -> dict[str, dict[str, str]]:
         """A table's cells: by arm, then by metric's title."""
         return {
             arm: {
                 title(name): format(Interval(self.mean(arm, name, test).mean, math.inf), _style(name))
-                for name in self.tests[test]
+                for name in metrics or self.tests[test]
             }
             for arm in self.arms
             if any(test in run.figures for run in self.arms[arm])
@@ -211,11 +274,15 @@ def title(metric: str) -> str:
     return _KNOWN[metric].title if metric in _KNOWN else metric
 
 
+def _beside(taken: list[str], kind: str, columns: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns, with `kind/` before any name that is taken."""
+    return {f"{kind}/{name}" if name in taken else name: value for name, value in columns.items()}
+
+
 def _table(rows: list[dict[str, float]]) -> NDArray[Any]:
     """(rows, clips), of the clips that every row has."""
-    clips = [clip for clip in rows[0] if all(clip in row for row in rows)] if rows else []
-    return np.array([[row[clip] for clip in clips] for row in rows]).reshape(len(rows), len(clips))
+    return pd.DataFrame(rows).dropna(axis="columns").to_numpy(float)
 
 
 def _style(metric: str) -> str:
-    return f".{_KNOWN[metric].digits}f" if metric in _KNOWN else ".4g"
+    return _KNOWN[metric].style if metric in _KNOWN else ".4g"

@@ -1,7 +1,7 @@
 """The task of filling holes: from a batch of samples to a network's inputs, and from its output to the losses."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,6 +43,7 @@ class ReconstructionTask(Task):
         super().__init__()
         self.network, self.design, self.weights = network, network.design, weights
         self.discriminator = Discriminator(discriminator_width) if weights.adversarial else None
+        self.own_losses: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {}  # a user's, already weighted
 
     @abstractmethod
     def prepared(self, batch: Any) -> Prepared:
@@ -68,6 +69,7 @@ class ReconstructionTask(Task):
         }
         weights = self.weights.model_dump()
         found = {name: weights[name] * term().mean() for name, term in terms.items() if weights[name]}
+        found |= {name: loss(result, truth, scored) for name, loss in self.own_losses.items()}
         return found | self._adversarial(result, truth)
 
     def _adversarial(self, result: Tensor, truth: Tensor) -> dict[str, Tensor]:

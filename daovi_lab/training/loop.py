@@ -5,7 +5,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -25,6 +25,7 @@ from .presets import choose_settings
 from .run_folder import Record, RunFolder, began_as
 from .settings import TrainSettings
 from .step import GRADIENT, Step, learning_rate, mixed_precision
+from .tensorboard import EVENTS, TensorBoardLog, check_tensorboard
 
 PICTURE_ROWS = 4
 
@@ -189,19 +190,28 @@ def train_with(
     report: Callable[[Record], object] | None = None,
     *,
     progress: bool = False,
+    events: Path | None = None,
 ) -> Trained:
-    """`train`, with the settings already chosen. Everything that can be checked is, before anything is written."""
-    with init_distributed(settings.device) as group, torch.random.fork_rng([]), ExitStack() as lock:
+    """`train`, with the settings already chosen. Everything that can be checked is, before anything is written.
+
+    `events` is the folder for TensorBoard, if the settings ask for it. By default it is in the run's.
+    """
+    if settings.tensorboard:
+        check_tensorboard()
+    with init_distributed(settings.device) as group, torch.random.fork_rng([]), ExitStack() as stack:
         if settings.batch % group.size:
             raise InputError(f"a batch of {settings.batch} cannot be shared equally among {group.size} processes")
         if settings.cuda_graph and (group.device.type != "cuda" or group.size > 1):
             raise InputError("cuda_graph needs one process on one CUDA device")
         if group.is_main:
-            lock.enter_context(locked(output))
+            stack.enter_context(locked(output))
         torch.manual_seed(settings.seed)
         run, task = RunFolder(resolved(output), settings), make(settings)
         progress = progress and group.is_main
         examples, held_out = prepare_data(task, run, group, progress=progress)
+        board = None
+        if settings.tensorboard and group.is_main:
+            board = stack.enter_context(closing(TensorBoardLog(run.folder, events or run.folder / EVENTS)))
 
         layout = "{percentage:3.0f}% {bar} {elapsed} so far, {remaining} to go{postfix}"
         with tqdm(total=1, bar_format=layout, disable=not progress, leave=False) as bar:
@@ -212,8 +222,12 @@ def train_with(
                     bar.update(record["spent"] - bar.n)
                 elif progress:
                     bar.write(f"Step {record['step']}. {_described(record['validation'])}")
+                if board:
+                    board.update()
                 if report:
                     report(record)
 
             fit(task, examples, held_out, run, group, show)
+        if board:
+            board.update()  # a finished run reports nothing
         return Trained(run.checkpoint, run.records() if group.is_main else [])

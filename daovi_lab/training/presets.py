@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from .._support.errors import InputError
+from .._support.plugins import gather
 from .._support.values import flattened, read_yaml
 from ..nets import ARCHITECTURES, propainter
 from ..nets.catalogue import family_of
+from ..nets.plugins import record_of
 from .settings import TrainSettings
 
 Fields = dict[str, Any]
@@ -154,7 +156,8 @@ def choose_settings(
     preset: str | None, file: str | os.PathLike[str] | None, changes: Mapping[str, Any], *, version_1: bool = False
 ) -> TrainSettings:
     """`choose`, with today's presets or with those that a run of format version 1 began from."""
-    layers = [_nested(read_yaml(Path(file).expanduser())) if file else {}, _nested(changes)]
+    plugins, typed = gather(read_yaml(Path(file).expanduser()) if file else {}, changes)
+    layers = list(map(_nested, typed))
     written = layers[0].pop("preset", "small")
     preset = preset or str(written)
     if preset not in PRESETS:
@@ -178,7 +181,9 @@ def choose_settings(
         if foreign := [name for name in model if name not in known and f"model.{name}" in TrainSettings.names()]:
             raise InputError(f"{model.get('network', fields['model']['network'])} has no setting model.{foreign[0]}")
 
-    settings = TrainSettings.checked(**_merged(fields, given))
+    settings = TrainSettings.checked(**{"plugins": plugins} | _merged(fields, given))
+    if record := record_of(plugins):
+        settings = settings.model_copy(update={"model": settings.model.model_copy(update={"modified_by": record})})
     # A setting with no effect would let an ablation compare a thing with itself.
     if unused := sorted(settings.unused() & flattened(given).keys()):
         raise InputError(f"{settings.model.network} has no setting {unused[0]}")

@@ -11,11 +11,11 @@ from torch import Tensor
 from .. import media, nets
 from .._support.errors import InputError, check_version
 from .._support.outputs import staged, visible_entries
-from .._support.values import flattened
+from .._support.plugins import Plugin
 from ..nets.catalogue import from_version_1
 from ..nets.checkpoints import read_tensors, write_tensors
 from .examples import Task
-from .settings import MAY_CHANGE, TrainSettings
+from .settings import TrainSettings
 
 FORMAT_VERSION = 2
 
@@ -33,7 +33,7 @@ def _described(folder: Path) -> dict[str, Any]:
         raise InputError(f"{path} is damaged, or not from daovi-lab") from None
     check_version(folder, version, FORMAT_VERSION)
     settings["model"] = from_version_1(model) if version == 1 else model
-    return {"began_as": stored.get("began_as", version), "settings": settings}
+    return {"began_as": stored.get("began_as", version), "settings": settings, "code": stored.get("code", {})}
 
 
 def stored_settings(folder: Path) -> TrainSettings:
@@ -54,6 +54,7 @@ class RunFolder:
         self.folder, self.settings = folder, settings
         self.description, self.log = folder / "run.json", folder / "log.jsonl"
         self.checkpoint, self.state = folder / "model.safetensors", folder / "state.safetensors"
+        self._code = {slot: Plugin.parse(text).source().splitlines() for slot, text in settings.plugins.items()}
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file, but a run needs a folder")
         if self.description.exists():
@@ -67,17 +68,24 @@ class RunFolder:
             return  # nothing has been learned yet, so nothing is lost
         if not self.state.exists():
             raise InputError(f"{self.folder} has a checkpoint but no state to resume from: choose another folder")
-        old, new = (flattened(each.model_dump(mode="json")) for each in (before, self.settings))
+        old, new = before.learned_from(), self.settings.learned_from()
         for name in new:
-            if name not in MAY_CHANGE and old.get(name) != new[name]:
+            if old.get(name) != new[name]:
                 raise InputError(
                     f"{self.folder} holds a run with {name} {old.get(name)}, not {new[name]}:"
                     " repeat its settings to resume it, or choose another folder"
+                )
+        for slot, lines in _described(self.folder)["code"].items():
+            if self._code.get(slot) != lines:
+                raise InputError(
+                    f"the code of {slot} has changed since the run in {self.folder} began:"
+                    " put it back as run.json has it, or choose another folder"
                 )
 
     def begin(self) -> None:
         settings = self.settings.model_dump(mode="json")
         stored = {"version": FORMAT_VERSION, "began_as": began_as(self.folder), "settings": settings}
+        stored |= {"code": self._code} if self._code else {}
         with staged(self.description) as draft:
             draft.write_text(json.dumps(stored, indent=2) + "\n")
 

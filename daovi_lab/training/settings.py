@@ -13,7 +13,9 @@ from pydantic import (
     model_validator,
 )
 
+from .._support.plugins import of_kind
 from .._support.settings import Checked
+from .._support.values import flattened
 from ..masks.drifting import RADIUS, SPEED
 from ..nets import (
     Architecture,
@@ -80,6 +82,7 @@ class TrainSettings(Checked):
     model: SerializeAsAny[FamilyArchitecture] = Architecture()
     data: Data = Data()
     loss: Loss = Loss()
+    plugins: dict[str, str] = Field(default_factory=dict)  # the user's own parts and losses, by slot
     start: Path | None = None  # a checkpoint to take the first weights from
     flow_completion: Path | None = None  # checkpoints that hold the frozen networks
     depth_completion: Path | None = None
@@ -106,6 +109,7 @@ class TrainSettings(Checked):
     validate_every: int = Field(default=1000, ge=1)  # steps
     validate_untrained: bool = False  # before the first step too
     save_every: float = Field(default=60, ge=0)  # seconds
+    tensorboard: bool = False  # write the log for TensorBoard too
 
     @field_validator("model", mode="before")
     @classmethod
@@ -125,7 +129,13 @@ class TrainSettings(Checked):
                 f"data.propagation_frames should be from the model's {self.model.frames} frames"
                 f" to data.frames, {self.data.frames}"
             )
-        if not any(self.loss.model_dump().values()):
+        for slot in self.plugins:
+            kind, _, name = slot.partition(".")
+            if kind in ("metric", "method") or not isinstance(self.model, InpainterArchitecture):
+                raise ValueError(f"training {self.model.network} takes no plug-in for {slot}")
+            if kind == "loss" and name in (*Loss.model_fields, "discriminator", "gradient"):
+                raise ValueError(f"{slot} is the name of one of our own terms: give yours another")
+        if not (any(self.loss.model_dump().values()) or of_kind(self.plugins, "loss")):
             raise ValueError("every loss has the weight 0")
         for name in ("flow_completion", "depth_completion"):
             if getattr(self.model, name, False) and not (getattr(self, name) or self.start):
@@ -155,14 +165,21 @@ class TrainSettings(Checked):
             unused |= {f"data.{name}" for name in ("frames", "shapes", "radius", "flow", "clean", "low_resolution")}
         return unused if isinstance(self.model, Architecture) else unused | {"cuda_graph"}
 
+    def learned_from(self) -> dict[str, Any]:
+        """The settings that decide what is learned, but for the budget. Plug-ins go by name, and not by place."""
+        losses = [f"loss.{name}={plugin.label}" for name, plugin in sorted(of_kind(self.plugins, "loss").items())]
+        return flattened(self.model_dump(exclude=MAY_CHANGE | {"plugins"})) | {"the own losses": losses or None}
+
     @model_serializer(mode="wrap")
     def _without_unused(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
         fields = serialise(self)
         for name in self.unused():
             group, _, inner = name.rpartition(".")
             (fields.get(group, {}) if group else fields).pop(inner, None)
+        if not self.plugins:
+            fields.pop("plugins", None)
         return fields
 
 
 MAY_CHANGE = {"steps", "minutes", "device", "precision", "at_once", "compile", "cuda_graph", "workers", "cache"}
-MAY_CHANGE |= {"validate_every", "validate_untrained", "save_every"}
+MAY_CHANGE |= {"validate_every", "validate_untrained", "save_every", "tensorboard"}

@@ -1,5 +1,5 @@
 # The paper's Table 1. The baselines are our own rewrites, as narrow as DAOVI.
-# An arm can have a learning rate of its own, such as {network: sttn, lr: 2e-3}.
+# A rate that is tuned for one preset can stay with it: {network: sttn, with_preset: {ablation: {lr: 2e-3}}}.
 version: 2
 preset: ablation  # `paper` is the paper's protocol; then also set `data: ODV360`
 seeds: 3

@@ -12,7 +12,7 @@ from helpers import pan, read_all, save_frames, save_video
 
 import daovi_lab as dl
 from daovi_lab import InputError
-from daovi_lab.experiments import Evaluation, export_test_set, methods, score_clip
+from daovi_lab.experiments import Evaluation, Experiment, export_test_set, methods, runs, score_clip
 from daovi_lab.experiments.cases import Protocol, find_cases
 from daovi_lab.experiments.evaluation import short_labels
 
@@ -98,6 +98,31 @@ def test_another_tools_outputs_score_as_the_same_method_does_here(clips, tmp_pat
     assert "uniform window of 47 pixels" in page
     assert "<i>" not in page
     assert page.count("<img") == page.count('src="data:') > 12
+
+
+def test_kept_clips_take_a_new_metric_later_and_propainters_layout_is_read(clips, tmp_path, command):
+    (tmp_path / "mine.py").write_text("def level(filled, truth, holes, gain):\n    return gain * filled[holes].mean()")
+    assert command("evaluate --data clips --frames 4 --width 96 --method telea --keep-clips -o clips/first") is None
+    assert len(find_cases(Protocol(data=clips))[0]) == 3  # the kept clips are not taken for more
+    kept = clips / "first" / "kept"
+    for clip in (kept / "filled" / "telea").iterdir():
+        shutil.copytree(clip, tmp_path / "results" / clip.name / "frames")
+        (tmp_path / "results" / clip.name / "masked_in.mp4").touch()
+    metrics = {"<level>": "mine.py:level(gain=2)"}
+    table = dl.evaluate(TELEA | {"theirs": tmp_path / "results"}, "later", data=kept, metrics=metrics).to_pandas()
+    levels = table.pivot(index="clip", columns="method", values="<level>")
+    forest, holes = read_all(kept / "filled" / "telea" / "forest"), read_all(kept / "masks" / "forest")[..., 0] > 0
+    assert levels["telea"].equals(levels["theirs"]) and levels["theirs"]["forest"] == 2 * forest[holes].mean()
+    assert "<level>" not in (tmp_path / "later" / "report.html").read_text(encoding="utf-8")
+
+    arm = Experiment.checked(outputs="results", test_data=str(kept), settings={"metric.level": metrics["<level>"]})
+    runs.check(arm)
+    assert runs.score(arm)["kept"].to_pandas()["level"].tolist() == levels["theirs"].tolist()
+    identity = arm.identity()
+    shutil.rmtree(tmp_path / "results" / "video")
+    assert arm.identity() != identity
+    with pytest.raises(InputError, match="named video"):
+        runs.check(arm)
 
 
 def test_outputs_that_do_not_belong_to_the_clips_are_refused(clips, tmp_path):

@@ -12,7 +12,7 @@ from daovi_lab._support.paths import NOTEBOOKS, SWEEPS
 from daovi_lab.experiments import Experiment, StereoExperiment
 from daovi_lab.experiments.cases import find_cases
 from daovi_lab.experiments.methods import stamped
-from daovi_lab.sweeps.file import Notebook
+from daovi_lab.sweeps.notebook import Notebook
 from daovi_lab.sweeps.plan import plan
 
 
@@ -73,6 +73,8 @@ def test_a_grid_crosses_the_arms_and_leaves_those_apart_alone(planned):
         ("arms: {a: {lr: 1}}\ngrid: {learning_rate: [2]}", "by the grid and by the arm"),
         ("grid: {lr: 1e-4}", "a line a parameter"),
         ("lr: 1e-4\nlearning_rate: 1e-3", "set twice"),
+        ("arms: {a: {with_preset: {ablaton: {lr: 1}}}}", "did you mean 'ablation'"),
+        ("arms: {a: {grid: {lr: 1}}}", "a line a parameter"),
         ("seed: 1", "list them as seeds"),
         ("seeds: [1, 1]", "listed twice"),
         ("seeds: 0", "a count"),
@@ -195,6 +197,15 @@ apart: {Telea: {method: telea}, GFCIP: {method: gfcip}, propagate: {method: prop
         ("smooth", "euclidean"),
         ("smooth", "geodesic"),
     ]
+
+
+def test_an_arms_tuned_rate_stays_with_its_preset_and_its_own_grid_with_the_arm(tmp_path):
+    arms = "a: {}, b: {with_preset: {ablation: {lr: 2e-3}}, grid: {batch: [1, 3]}}"
+    (tmp_path / "sweep.yaml").write_text(f"version: 2\nseeds: 1\narms: {{{arms}}}")
+    for changes, rates in (({}, [4e-3, 2e-3, 2e-3]), ({"preset": "paper"}, [1.5e-4] * 3)):
+        runs = plan(tmp_path / "sweep.yaml", tmp_path / "out", changes, try_arms=False).runs
+        assert [run.arm for run in runs] == ["a", "b, batch=1", "b, batch=3"]
+        assert [run.resolved["lr"] for run in runs] == rates
 
 
 def test_a_stereo_sweep_takes_every_spelling_and_adds_an_arms_model_to_the_shared_one(planned):

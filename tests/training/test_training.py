@@ -278,6 +278,7 @@ def test_a_run_can_start_from_a_checkpoint_of_the_same_model(tmp_path, quick):
 
 def test_generated_scenes_need_neither_pyav_nor_jupyter(tmp_path):
     absent = "import sys; sys.modules.update(dict.fromkeys(['av', 'IPython', 'ipywidgets', 'papermill', 'matplotlib']))"
+    absent += "; sys.modules.update(pandas=None, tensorboard=None); from daovi_lab import evaluate"
     job = f"import daovi_lab; daovi_lab.train(sys.argv[1], 'tiny', steps=1, **{DATA | {'data.examples': 1}})"
     subprocess.run([sys.executable, "-c", f"{absent}\n{job}", tmp_path], check=True)
     assert steps_logged(tmp_path) == [1]
