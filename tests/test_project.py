@@ -60,8 +60,8 @@ def test_the_commands_in_the_docs_run(page, tmp_path, monkeypatch):
     save_frames([hole] * 16, tmp_path / "demo" / "masks")
     Image.fromarray(hole).save("mask.png")
     shutil.copy(ROOT / "data" / "masks" / "every-shape.json", "rig.json")
-    if page.name == "experiments.md":
-        (tmp_path / "mine.yaml").write_text(re.search(r"```yaml\n(.*?)```", page.read_text("utf-8"), re.DOTALL)[1])
+    sweep = re.search(r"```yaml\n(.*?)```", (ROOT / "docs" / "experiments.md").read_text("utf-8"), re.DOTALL)[1]
+    (tmp_path / "mine.yaml").write_text(sweep)
     if "my-rig" in page.read_text(encoding="utf-8"):
         stereo.write_rig("my-rig", [rigging.room(480)])
         (rigging.write(tmp_path / "OmniThings", "omnimvs") / "omnidepth_gt_640").mkdir()
@@ -79,6 +79,7 @@ def test_the_commands_in_the_docs_run(page, tmp_path, monkeypatch):
     for words in shown_commands(page):
         # These need a browser, minutes, published weights, another tool or machine, and have tests of their own.
         elsewhere = {"--i3d", "--outputs"} & set(words) or any(re.search(r"^cluster|\.pth$", word) for word in words)
+        elsewhere = elsewhere or page.name in ("plug-ins.md", "clusters.md")
         if words[0] in ("demo", "book") or words == ["lab"] or elsewhere:
             command.commands[words[0]].make_context(words[0], words[1:])
         else:

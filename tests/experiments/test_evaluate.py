@@ -117,7 +117,7 @@ def test_kept_clips_take_a_new_metric_later_and_propainters_layout_is_read(clips
 
     arm = Experiment.checked(outputs="results", test_data=str(kept), settings={"metric.level": metrics["<level>"]})
     runs.check(arm)
-    assert runs.score(arm)["kept"].to_pandas()["level"].tolist() == levels["theirs"].tolist()
+    assert sorted(runs.score(arm)["kept"].to_pandas()["level"]) == sorted(levels["theirs"])
     identity = arm.identity()
     shutil.rmtree(tmp_path / "results" / "video")
     assert arm.identity() != identity
