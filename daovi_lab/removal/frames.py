@@ -29,6 +29,15 @@ CUT_CORRELATION = 0.5  # aligned frames of real clips score above 0.9 within a s
 Frames = Iterable[tuple[Frame | Picture, Hole]]
 
 
+@dataclass(frozen=True)
+class Finished:
+    """One frame of the result."""
+
+    edits: tuple[Edit, ...] = ()  # none if it has no hole
+    area: float = 0.0  # of the hole, as a share of the sphere
+    invented: float = 0.0  # the share of the hole that no other frame could fill
+
+
 class CroppedMask:
     """A hole, cropped to the rows that it touches. Frames with the same hole share one."""
 
@@ -211,10 +220,14 @@ class BufferedFrame:
         return self.flow_to_next is not None and all(step.correlation > CUT_CORRELATION for step in self.flow_to_next)
 
 
+def as_picture(frame: Frame | Picture) -> Picture:
+    return frame if isinstance(frame, Picture) else Pixels(frame)
+
+
 def with_cropped_masks(frames: Frames, working_size: Callable[[Size], Size]) -> Iterator[tuple[Picture, CroppedMask]]:
     last_hole, mask = None, None
     for frame, hole in while_wanted(frames):
-        picture = frame if isinstance(frame, Picture) else Pixels(frame)
+        picture = as_picture(frame)
         if mask is None or hole is not last_hole:
             last_hole, mask = hole, CroppedMask(hole, working_size(picture.size))
         yield picture, mask

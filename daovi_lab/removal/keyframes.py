@@ -142,7 +142,7 @@ class TextureSource:
 
         crop = replace(key.crop, pixels=key.crop.pixels.copy())
         invented, blur = key.invented, key.blur.masked_fill(blurred, NEW_TEXTURE_BLUR)
-        if self._context.again and in_place and not self._searched:
+        if self._context.again and not self._context.steady and in_place and not self._searched:
             self._searched = True
             for found in search_background(crop, source, blurred, self._context.again(source.index + 1)):
                 invented, blur, blurred = invented.masked_fill(found, 0), blur.masked_fill(found, 0), blurred & ~found

@@ -141,7 +141,10 @@ class Method:
         return self.settings.method != "telea" and self.settings.fill != "blur"
 
     @property
+    def is_ours(self) -> bool:
+        """The paper's methods and the baselines get no help from the ground or texture, so they score as they are."""
+        return isinstance(self.network, nets.BlendNet) if self.network else self.settings.method == "propagate"
+
+    @property
     def textures(self) -> bool:
-        """The paper's methods and the baselines keep their own fill, so that they are scored as they are."""
-        ours = isinstance(self.network, nets.BlendNet) if self.network else self.settings.method == "propagate"
-        return ours and self.settings.fill == "texture"
+        return self.is_ours and self.settings.fill == "texture"

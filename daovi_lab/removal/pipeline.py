@@ -1,12 +1,11 @@
 """The streaming engine: from frames and holes to edits, one window of frames at a time.
 
-blank and downsample → measure flow → split at cuts → the method → texture → paste
+the ground → blank and downsample → measure flow → split at cuts → the method → texture → paste
 """
 
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain, dropwhile, islice, pairwise, takewhile
 
 import cv2
@@ -23,7 +22,8 @@ from ..media import Edit, Frame, Hole
 from ..motion import Motion, complete, measure_depth
 from ..nets import Architecture, BlendNet, Inpainter, feature_size
 from .fill import SteadyFill
-from .frames import BufferedFrame, Frames, RowCrop, blank, buffer_frames, overlap, rows_round
+from .frames import BufferedFrame, Finished, Frames, RowCrop, blank, buffer_frames, overlap, rows_round
+from .ground import POLES, GroundStage
 from .keyframes import JobContext, UnpastedFrame
 from .method import Method, Plan, windows
 from .network import BlendStaged
@@ -39,15 +39,6 @@ Progress = Callable[[float], object]  # is told of each share of a frame's work 
 Filled = tuple[Iterable[tuple[Propagated, Tensor]], Motion | None]
 
 
-@dataclass(frozen=True)
-class Finished:
-    """One frame of the result."""
-
-    edits: tuple[Edit, ...] = ()  # none if it has no hole
-    area: float = 0.0  # of the hole, as a share of the sphere
-    invented: float = 0.0  # the share of the hole that no other frame could fill
-
-
 def fill_holes(
     frames: Frames,
     method: Method,
@@ -57,10 +48,17 @@ def fill_holes(
     context: JobContext | None = None,
 ) -> Iterator[Finished]:
     """Fill the hole of every frame, or of `only` some, reading no more than a window ahead. They count from `first`."""
-    buffered = buffer_frames(frames, method.quality.working_size, first)
-    if method.uses_other_frames:
-        return _Engine(method, progress, context or JobContext(), only).run(buffered)
-    return _each_alone(_among(buffered, only), method, progress)
+    if not method.uses_other_frames:
+        return _each_alone(_among(buffer_frames(frames, method.quality.working_size, first), only), method, progress)
+    context, stages = context or JobContext(), []
+    if context.again and method.is_ours and not context.plate:
+        stages = [GroundStage(context.again, pole, only) for pole in POLES]
+    for stage in stages:
+        frames = stage.paint(frames, first)
+    results = _Engine(method, progress, context, only).run(buffer_frames(frames, method.quality.working_size, first))
+    for stage in reversed(stages):
+        results = stage.finish(results)
+    return results
 
 
 def fill_clip(frames: Frame, holes: Hole, method: Method) -> Frame:
@@ -136,7 +134,7 @@ class _Engine:
         height, width = frame.mask.size
         row_bytes = width * (3 if frame.blanked is None else frame.blanked[0, 0].nbytes)
         working = WORKING_BYTES * math.prod(frame.size)
-        if self.context.steady:
+        if self.context.steady and frame.mask:
             return working + len(rows_round(frame.mask)) * row_bytes
         return working + height * (row_bytes + width // 2)  # the hole may come anywhere, and each frame has its own
 

@@ -130,7 +130,7 @@ class Job:
     def _as_clip(self, span: range, progress: Progress, before: Picture | None) -> Iterator[tuple[Finished, ...]]:
         first, streams = max(span.start - MAX_REACH, 0), []
         for index, context in enumerate(self._contexts()):
-            again = None if context.steady else partial(self.frames, index)
+            again = partial(self.frames, index)
             context = replace(context, again=again, before=before and self.eyes[index].of(before))
             streams.append(fill_holes(self.frames(index, first), self.method, progress, span, first, context))
         return zip(*streams, strict=True)
