@@ -63,8 +63,10 @@ def evaluate(
     folder = None if output is None else Path(output).expanduser()
     if keep_clips and not folder:
         raise InputError("keep_clips needs an output to keep them in")
-    written = (TABLE, REPORT, f"{KEPT}/") if keep_clips else (TABLE, REPORT)
-    inputs = [Path(each).expanduser() for each in (chosen.data, *methods.values()) if isinstance(each, os.PathLike)]
+    written, inputs = [TABLE, REPORT], list[Path]()
+    if keep_clips:  # they must not take the place of the clips that are being read
+        written.append(f"{KEPT}/")
+        inputs = [Path(each).expanduser() for each in (chosen.data, *methods.values()) if isinstance(each, os.PathLike)]
     claiming = claim_folder(folder, written, overwrite=overwrite, inputs=inputs, shared=True) if folder else None
     with claiming or nullcontext() as claim:
         names = [case.name for case in cases]

@@ -91,6 +91,8 @@ def test_a_module_of_ones_own_is_trained_scored_and_never_dropped(modified):
     with pytest.raises(InputError, match=r"modified by mine\.py:change"):
         nets.load_inpainter(trained.checkpoint)
     runs.check(Experiment.checked(checkpoint=str(trained.checkpoint), modify=experiment.modify, settings=TINY))
+    file = experiment.modify.rpartition(":")[0]
+    runs.check(Experiment.checked(checkpoint=str(trained.checkpoint), settings=TINY | {"plugins": file}))
     with pytest.raises(InputError, match="did you mean 'change'"):
         runs.check(Experiment.checked(modify=experiment.modify[:-1]))
 
