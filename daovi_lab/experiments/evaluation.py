@@ -6,14 +6,13 @@ import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from html import escape
-from importlib.metadata import version
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from .. import sphere
+from .. import __version__, sphere
 from ..media import Frame
 from ..show import Gallery, Heat, Table
 from ..show.pictures import Picture
@@ -149,8 +148,8 @@ body { font: 15px/1.5 system-ui, sans-serif; max-width: 1100px; margin: 2em auto
 h2 { margin-top: 1.6em }
 table { border-collapse: collapse; display: block; overflow-x: auto }
 th, td { padding: 4px 10px; border-bottom: 1px solid #8885 }
-tbody th { min-width: 9em }
-td { overflow-wrap: normal }
+tbody th { min-width: 12em }
+thead th, td { overflow-wrap: normal; min-width: 0 !important }
 .grid { display: grid; grid-template-columns: repeat(3, minmax(0, 1fr)); gap: 0 8px }
 .two { grid-template-columns: repeat(2, minmax(0, 1fr)); align-items: end }"""
 
@@ -158,7 +157,7 @@ td { overflow-wrap: normal }
 def html_page(title: str, parts: Iterable[str]) -> str:
     """A whole page, from pieces of HTML."""
     head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>'
-    return "\n".join([head, f"<h1>{title}</h1>", *parts, f"<p>Made by daovi-lab {version('daovi-lab')}.</p></html>"])
+    return "\n".join([head, f"<h1>{title}</h1>", *parts, f"<p>Made by daovi-lab {__version__}.</p></html>"])
 
 
 def report(evaluation: Evaluation) -> str:

@@ -163,7 +163,7 @@ def validation(trained: Trained) -> dict[str, float]:
 def score(experiment: Experiment, trained: Trained | None = None) -> dict[str, Evaluation]:
     """The scores on each test set, of the network just `trained` or of the method that the parameters name."""
     device, found = best_device(experiment.device), {}
-    options = {"metrics": experiment.metrics, "i3d": experiment.i3d or None, "dino": experiment.dino, "device": device}
+    scored = partial(evaluate, metrics=experiment.metrics, i3d=experiment.i3d or None, dino=experiment.dino)
     with _threads(experiment), _seeded(experiment.seed):
         ours = None if experiment.outputs else _method(experiment, trained.checkpoint if trained else None, device)
         for test, protocol in experiment.tests.items():
@@ -171,7 +171,7 @@ def score(experiment: Experiment, trained: Trained | None = None) -> dict[str, E
                 method = ours or experiment.outputs_for(test)
                 if ours and experiment.keep_clips:
                     method = stack.enter_context(_kept(prepare(ours, [], device), experiment, trained, test))
-                found[test] = evaluate({METHOD: method}, **options, **_frozen(protocol, experiment))
+                found[test] = scored({METHOD: method}, device=device, **_frozen(protocol, experiment))
             if experiment.output:
                 _save_samples(found[test], Path(experiment.output).expanduser() / SAMPLES / test)
     return found

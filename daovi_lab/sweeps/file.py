@@ -108,7 +108,7 @@ class SweepFile(Checked):
                 if twice := spelled(typed).keys() & spelled(values).keys():
                     raise InputError(f"{min(twice)} is set by the grid and by the arm {name!r}")
                 title = ", ".join(filter(None, [name, *(f"{key}={value}" for key, value in values.items())]))
-                tuned = by_preset.get((typed | values).get("preset", preset), {})
+                tuned = by_preset.get(str((typed | values).get("preset", preset)), {})
                 arms.append(Arm(title or "default", spelled(typed) | tuned | spelled(values), apart))
         names = [arm.name for arm in arms]
         if len(set(names)) < len(names):
@@ -119,7 +119,7 @@ class SweepFile(Checked):
 
 
 def _axes(grid: Any) -> dict[str, list[Any]]:
-    axes = flattened(grid) if isinstance(grid, Mapping) else {"": None}
+    axes: dict[str, Any] = flattened(grid) if isinstance(grid, Mapping) else {"": None}
     if not all(isinstance(values, list) and values for values in axes.values()):
         raise InputError("grid should have a line a parameter, as in `lr: [1e-4, 1e-3]`")
     return axes

@@ -41,6 +41,10 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "ε": r"$\varepsilon$",
     "†": r"$^\dagger$",
 }
+_KEY = (
+    "<p>A dot is a mean, and the ticks below it are the seeds. It is red if its interval leaves out zero, and grey for"
+    " an arm that stands apart.</p>"
+)
 _APART = "stand apart: they ran once, and are not at the others' budget."
 
 Cells = Mapping[str, Mapping[str, str]]
@@ -105,16 +109,15 @@ def page(results: Results, picture: Frame | None, folder: Path) -> str:
         parts.append("</ul></details>")
     if picture is not None:
         parts.append(figures.image(picture, "Differences from the reference"))
-        parts.append(
-            "<p>A dot is a mean, and red if its interval leaves out zero. The ticks below it are the seeds.</p>"
-        )
+        parts.append(_KEY)
     for test, metrics in results.tests.items():
-        zones = [name for name in metrics if name in ZONES]
+        zones, others = [name for name in metrics if name in ZONES], [name for name in metrics if name not in ZONES]
         parts.append(f"<h2>{f'Scores{escape(on_test(test))}' if test else 'Figures of whole runs'}</h2>")
-        parts += _tables(results, test, [name for name in metrics if name not in zones])
+        parts += [Table(_means(results, test, others))._repr_html_(), *_against_the_reference(results, test, others)]
         if zones:
             parts.append("<h3>By latitude</h3><p>North and south together. A clip counts where enough was hidden.</p>")
-            parts += [*figures.by_latitude(results, test, zones), *_tables(results, test, zones)]
+            parts += [*figures.by_latitude(results, test, zones), Table(results.means(test, zones))._repr_html_()]
+            parts += _against_the_reference(results, test, zones)
         parts += figures.worst_cases(results, test, folder)
     parts += figures.training_curves(results, folder)
     if results.apart:
@@ -122,11 +125,16 @@ def page(results: Results, picture: Frame | None, folder: Path) -> str:
     return html_page("Results of a sweep", parts)
 
 
-def _tables(results: Results, test: str, metrics: list[str]) -> list[str]:
-    parts = [Table(_means(results, test, metrics))._repr_html_()]
-    if differences := results.differences(test, metrics):
-        parts += [f"<p>Against {escape(results.reference)}:</p>", Table(differences)._repr_html_()]
-    return parts
+def _against_the_reference(results: Results, test: str, metrics: list[str]) -> list[str]:
+    if not (differences := results.differences(test, metrics)):
+        return []
+    caption = f"<p>Against {escape(results.reference)}. † means {NOT_DISTINGUISHABLE}.</p>"
+    return [caption, Table(_with_daggers(differences))._repr_html_()]
+
+
+def _with_daggers(differences: Cells) -> Cells:
+    words = f", {NOT_DISTINGUISHABLE}"
+    return {arm: {name: cell.replace(words, "†") for name, cell in own.items()} for arm, own in differences.items()}
 
 
 def markdown(results: Results, with_plot: bool) -> str:
@@ -162,13 +170,9 @@ def latex(results: Results) -> str:
         where = on_test(test)
         tables.append(_tex_table(_means(results, test), results.apart, f"Means{where}."))
         if differences := results.differences(test):
-            words = f", {NOT_DISTINGUISHABLE}"
-            short = {
-                arm: {name: cell.replace(words, "†") for name, cell in own.items()} for arm, own in differences.items()
-            }
             caption = f"Differences from {results.reference}{where}, paired, with {CONFIDENCE:.0%} confidence"
             caption += " intervals over clips and seeds. †: not distinguishable."
-            tables.append(_tex_table(short, results.apart, caption))
+            tables.append(_tex_table(_with_daggers(differences), results.apart, caption))
     return "\n\n".join(tables) + "\n"
 
 

@@ -190,7 +190,7 @@ class Results(BaseModel):
         """With its parameters and its means over the clips. With several test sets, a column is `test/metric`."""
         table = pd.DataFrame([{name: getattr(run, name) for name in _RUN_COLUMNS} for run in self.runs])
         table = table.join(pd.DataFrame([_beside(_RUN_COLUMNS, "parameter", run.parameters) for run in self.runs]))
-        means = {}
+        means: dict[str, list[float]] = {}
         for test, metric in ((test, metric) for test, metrics in self.tests.items() for metric in metrics):
             is_plain = (test == WHOLE or len(self.tests.keys() - {WHOLE}) == 1) and metric not in {*table, *means}
             column = [fmean(own.values()) if (own := by_clip(run, metric, test)) else math.nan for run in self.runs]
