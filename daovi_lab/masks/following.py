@@ -19,7 +19,7 @@ from torch import Tensor
 
 from .. import sphere
 from .._support.errors import InputError, missing_extra
-from ..media import Frame, standardised, to_tensor
+from ..media import Frame, Hole, standardised, to_tensor
 from .raster import direction
 from .shapes import Prompt
 
@@ -276,6 +276,15 @@ def _read(logits: Logits, places: NDArray[Any]) -> Logits:
 def _has_strayed(start: Logits, now: Logits) -> bool:
     before, after = np.argwhere(start > 0), np.argwhere(now > 0)
     return bool(len(before) and len(after) and abs(before.mean(0) - after.mean(0)).max() > STRAYED * FLOW_SIDE)
+
+
+def outlines_of(hole: Hole) -> list[list[float]]:
+    """The outlines of a hole (H, W) that lies within about half of the sphere, as `follow` gives them."""
+    if not hole.any():
+        return []
+    pixels = torch.from_numpy(hole)
+    view = _View.round(sphere.pixel_directions(sphere.size_of(hole))[pixels])
+    return _outlines(view, sphere.sample(pixels[None].float(), view.rays)[0].numpy() - 0.4)
 
 
 def _outlines(view: _View, logits: Logits) -> list[list[float]]:

@@ -19,6 +19,7 @@ from ..media import Eye, Footage, Hole, Pixels, open_any
 from ..sphere import Size
 from .pictures import choose_reading, fit
 from .recipe import Recipe
+from .shadows import Shadows
 from .tracking import frames_to_track, track_warnings, tracked
 
 Mask = Path | NDArray[Any] | Recipe
@@ -54,13 +55,18 @@ def holes_of(
     eye: int = 0,
     *,
     invert: bool | None = None,
+    shadows: bool | None = None,
     progress: bool = False,
 ) -> Holes:
     """One eye's holes: the mask grown by `grow` degrees, and a cap of radius `nadir`.
 
     A recipe has a growth of its own, which `grow` replaces. Dropouts of up to `bridge` frames are closed.
     `invert` says whether a picture's black, or transparent, part is the hole. With None a doubtful mask is refused.
+    `shadows` says whether the holes take their shadows with them. With None only a recipe's clicked objects do.
     """
+    if shadows:
+        plain = holes_of(footage, mask, nadir, grow, bridge, eye, invert=invert, progress=progress)
+        return _with_shadows(plain, footage.one_eye(eye), DEFAULT_GROWTH if grow is None else grow)
     if mask is None and not nadir:
         raise InputError("nothing to remove: give --mask, --nadir or both")
     size, count = footage.eyes[eye].size, footage.count
@@ -77,6 +83,8 @@ def holes_of(
         if invert:
             raise InputError(f"{name} is a recipe, and only a picture or an array can be inverted")
         recipe, degrees = mask if grow is None else mask.model_copy(update={"grow": grow}), 0.0
+        if shadows is False:
+            recipe = recipe.without_shadows()
         if due := frames_to_track(recipe, footage.one_eye(eye)):
             with tqdm(desc="Following", total=due, unit="frame", disable=not progress, leave=False) as bar:
                 recipe = tracked(recipe, footage.one_eye(eye), bar.update)
@@ -107,6 +115,18 @@ def coverage(hole: Hole) -> float:
     """The share of the sphere's area that a hole (H, W) covers."""
     weights, used = sphere.area_weights(len(hole))[:, 0].numpy(), hole.any(1)
     return float(np.count_nonzero(hole[used], axis=1) @ weights[used] / (weights.sum() * hole.shape[1]))
+
+
+def _with_shadows(holes: Holes, footage: Footage, degrees: float) -> Holes:
+    """Each hole with its shadow, which is grown by so many `degrees`."""
+    shadows = Shadows(footage, holes.read)
+
+    def read(start: int) -> Iterator[Hole]:
+        for hole, shadow in zip(holes.read(start), shadows.read(start), strict=True):
+            grown = sphere.grow(torch.from_numpy(shadow), degrees).numpy()
+            yield hole | fit(grown, footage.size) if shadow.any() else hole
+
+    return Holes(read, False, holes.notes)
 
 
 def _shaped(holes: Iterator[Hole], size: Size, degrees: float, floor: Hole | None) -> Iterator[Hole]:

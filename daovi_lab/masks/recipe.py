@@ -23,7 +23,7 @@ from . import drifting
 from .raster import paint_polygon
 from .shapes import Box, Cap, Keyframe, Number, Polygon, Prompt, Region, Shape, Stroke, Track, Whole, dab_counts
 
-FORMAT_VERSION = 2  # adds prompts and tracks. A recipe without them is still written as 1.
+FORMAT_VERSION = 3  # 2 added prompts and tracks, and 3 shadows. A recipe is written as the first that can hold it.
 MAX_FILE_BYTES = 5_000_000
 TRACKED_GROWTH = 2.0  # degrees
 NADIR = (0, -90)
@@ -50,7 +50,7 @@ class RandomShapes(Checked):
 class Recipe(Checked):
     """The hole is all the `regions` and the `random` shapes together, grown by `grow` degrees."""
 
-    version: Literal[1, 2] = 1
+    version: Literal[1, 2, 3] = 1
     grow: Annotated[Number, Field(ge=0, le=45)] = 0.0
     regions: list[Region] = Field(default=[], max_length=200)
     random: RandomShapes | None = None
@@ -65,6 +65,20 @@ class Recipe(Checked):
             for region in regions
         )
         return {"grow": TRACKED_GROWTH} | fields if clicked else fields
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_shadows_from_version_3(cls, fields: Any) -> Any:
+        """An earlier file keeps the holes that it had."""
+        if not (
+            isinstance(fields, dict) and fields.get("version") in (1, 2) and isinstance(fields.get("regions"), list)
+        ):
+            return fields
+        regions = [
+            {"shadow": False} | region if isinstance(region, dict) and region.get("prompts") else region
+            for region in fields["regions"]
+        ]
+        return fields | {"regions": regions}
 
     @model_validator(mode="after")
     def _can_be_drawn(self) -> Self:
@@ -114,10 +128,15 @@ class Recipe(Checked):
         path = Path(path).expanduser()
         if path.suffix.lower() != ".json" or path.is_dir():
             raise InputError(f"cannot write a recipe to {path}: choose a file whose name ends in .json")
-        version = 2 if any(region.prompts for region in self.regions) else 1
-        fields = self.model_dump(exclude_none=True) | {"version": version}
-        if len(data := _as_json(fields)) > MAX_FILE_BYTES:  # tracks can be found again
-            data = _as_json(fields | {"regions": [each.model_dump(exclude={"track"}) for each in self.regions]})
+        version = max((3 if each.takes_shadow else 2 if each.prompts else 1 for each in self.regions), default=1)
+
+        def encoded(left_out: dict[str, Any]) -> bytes:
+            regions = [region.model_dump(exclude=left_out, exclude_none=True) for region in self.regions]
+            return _as_json(self.model_dump(exclude_none=True) | {"version": version, "regions": regions})
+
+        newer: dict[str, Any] = {} if version == 3 else {"shadow": True, "track": {"shadows"}}
+        if len(data := encoded(newer)) > MAX_FILE_BYTES:  # tracks can be found again
+            data = encoded(newer | {"track": True})
         if len(data) > MAX_FILE_BYTES:
             raise InputError(f"the recipe is too large to save: the limit is {MAX_FILE_BYTES // 10**6} MB")
         with claim_file(path, overwrite=overwrite) as claim:
@@ -141,6 +160,10 @@ class Recipe(Checked):
         if caps:
             regions.insert(0, Region(name="tripod", shapes=caps))
         return self.model_copy(update={"regions": regions})
+
+    def without_shadows(self) -> Self:
+        """The recipe with each clicked object alone."""
+        return self.model_copy(update={"regions": [each.model_copy(update={"shadow": False}) for each in self.regions]})
 
     def drawn(self) -> Self:
         """The recipe without what the tracker has yet to find."""

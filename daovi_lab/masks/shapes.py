@@ -135,17 +135,29 @@ def _an_outline(numbers: list[float]) -> list[float]:
     return numbers
 
 
+Outlines = list[Annotated[list[float], Field(min_length=6, max_length=4000), AfterValidator(_an_outline)]]
+
+
 class Track(Checked):
     """What the tracker found: from frame `first` on, each frame's polygons. `of` is a hash of prompts and clip."""
 
     of: str = Field(max_length=64)
     first: FrameNumber
-    outlines: list[list[Annotated[list[float], Field(min_length=6, max_length=4000), AfterValidator(_an_outline)]]]
+    outlines: list[Outlines]
+    shadows: list[Outlines] | None = None  # None: they have not been looked for
 
-    def polygons(self, frame: int) -> list[Floats]:
+    def polygons(self, frame: int, *, with_shadow: bool = False) -> list[Floats]:
         """Their corners (N, 3)."""
-        own = self.outlines[frame - self.first] if 0 <= frame - self.first < len(self.outlines) else []
+        at, kinds = frame - self.first, [self.outlines, *([self.shadows] if with_shadow and self.shadows else [])]
+        own = [numbers for kind in kinds if 0 <= at < len(kind) for numbers in kind[at]]
         return [direction(np.reshape(numbers, (-1, 2))) for numbers in own]
+
+    def hole(self, size: Size, frame: int, *, with_shadow: bool = False) -> Hole:
+        """The pixels (H, W) of those polygons."""
+        hole = np.zeros(size, bool)
+        for corners in self.polygons(frame, with_shadow=with_shadow):
+            paint_polygon(hole, corners)
+        return hole
 
 
 def dab_counts(points: Floats, radius: float) -> Any:
@@ -183,6 +195,7 @@ class Region(Checked):
     name: str = Field(default="", max_length=200)
     shapes: list[Shape] = Field(default=[])
     prompts: list[Prompt] | None = Field(default=None, min_length=1, max_length=1000)  # show an object to follow
+    shadow: bool | None = None  # whether that object takes its shadow with it; None: it does
     track: Track | None = None
     anchor: Place | None = None  # the point among the shapes that keyframes place; None: the first keyframe's centre
     keyframes: list[Keyframe] = Field(default=[], max_length=20_000)
@@ -205,6 +218,10 @@ class Region(Checked):
         if self.prompts and all(prompt.erase for prompt in self.prompts):
             raise ValueError("has only prompts that erase: one should show the object")
         return self
+
+    @property
+    def takes_shadow(self) -> bool:
+        return bool(self.prompts) and self.shadow is not False
 
     @property
     def is_steady(self) -> bool:
@@ -239,8 +256,8 @@ class Region(Checked):
             return hole
         if self.prompts and not self.track:
             raise InputError("a recipe with clicks needs its clip: give both to inpaint, or to masks.tracked")
-        for corners in self.track.polygons(frame) if self.track and self.prompts else ():
-            paint_polygon(hole, corners)
+        if self.track and self.prompts:
+            hole = self.track.hole(size, frame, with_shadow=self.takes_shadow)
         pose, scale = self.pose(frame) if self.keyframes else (np.eye(3), 1.0)
         home = axes(*(self.anchor or self.keyframes[0].centre)) if self.keyframes else pose
 

@@ -13,9 +13,10 @@ from .._support import revision
 from .._support.errors import InputError
 from .._support.threads import while_wanted
 from ..media import Footage, Frame
-from .following import KEYFRAMES, follow
+from .following import KEYFRAMES, follow, outlines_of
 from .raster import polygon_area
 from .recipe import Recipe
+from .shadows import WIDTH, find_shadows
 from .shapes import Prompt, Region, Track
 
 MAX_WIDTH = 3072  # of the frames that views are cut from
@@ -35,6 +36,9 @@ def tracked(recipe: Recipe, footage: Footage, progress: Progress = lambda _: Non
     for region in recipe.regions:
         if region.prompts and not _is_tracked(region, footage):
             region = region.model_copy(update={"track": _track(region, footage, progress, only)})
+        if only is None and region.track and _lacks_shadows(region, footage):
+            track = region.track.model_copy(update={"shadows": _shadows(region.track, footage, progress)})
+            region = region.model_copy(update={"track": track})
         regions.append(region)
     return recipe.model_copy(update={"regions": regions})
 
@@ -42,7 +46,8 @@ def tracked(recipe: Recipe, footage: Footage, progress: Progress = lambda _: Non
 def frames_to_track(recipe: Recipe, footage: Footage) -> int:
     """How much work `tracked` has to do."""
     due = (region for region in recipe.regions if region.prompts and not _is_tracked(region, footage))
-    return sum(len(_span(region, footage)) for region in due)
+    shaded = (region for region in recipe.regions if _lacks_shadows(region, footage))
+    return sum(len(_span(region, footage)) for region in (*due, *shaded))
 
 
 def without_stale_tracks(recipe: Recipe, footage: Footage) -> Recipe:
@@ -133,6 +138,25 @@ def _is_tracked(region: Region, footage: Footage) -> bool:
     if track is None or track.first > span.start or track.first + len(track.outlines) < span.stop:
         return False
     return track.of == _fingerprint(region, footage)
+
+
+def _lacks_shadows(region: Region, footage: Footage) -> bool:
+    if not region.takes_shadow:
+        return False
+    return not (region.track and region.track.shadows is not None and _is_tracked(region, footage))
+
+
+def _shadows(track: Track, footage: Footage, progress: Progress) -> list[list[list[float]]]:
+    """The outlines of the object's shadow in each frame of its track."""
+    size = (min(footage.size[1], WIDTH) // 2, min(footage.size[1], WIDTH) // 2 * 2)
+    holes = (track.hole(size, track.first + at) for at in range(len(track.outlines)))
+    outlines = []
+    for shadow in find_shadows(
+        (picture, hole) for hole, picture in zip(holes, footage.pictures(track.first), strict=False)
+    ):
+        outlines.append(outlines_of(shadow))
+        progress(1)
+    return outlines
 
 
 def _track(region: Region, footage: Footage, progress: Progress, only: int | None) -> Track | None:

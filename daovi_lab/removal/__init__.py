@@ -1,6 +1,6 @@
 """The whole job, for a result in memory or in a file. The command line and the notebooks both call these."""
 
-from .api import Result, inpaint, inpaint_file
+from .api import Result, inpaint, inpaint_file, write_mask_picture
 from .batch import Skipped, inpaint_folder, is_batch
 from .inputs import Data, Mask, open_clip, open_holes
 from .run import Report
@@ -17,4 +17,5 @@ __all__ = [
     "is_batch",
     "open_clip",
     "open_holes",
+    "write_mask_picture",
 ]

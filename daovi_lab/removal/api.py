@@ -11,11 +11,12 @@ import numpy as np
 from .. import masks, media
 from .._support import revision
 from .._support.errors import InputError
-from .._support.outputs import stamps_of
+from .._support.outputs import resolved, stamps_of
 from .._support.settings import Coding, Settings
 from ..media import Footage, Frame, Hole
 from .inputs import Data, Mask, Time, as_path, files_among, open_sphere, span_of
-from .run import Job, Report
+from .mask_picture import checked_picture_path, write_picture
+from .run import Job, Report, holes_for
 
 MAX_BYTES_IN_MEMORY = 4_000_000_000
 EARLY = 12  # frames that may be filled before the encoder is ready for them
@@ -94,19 +95,27 @@ def inpaint_file(
     codec: str | None = None,
     lossless: bool = False,
     overwrite: bool = False,
+    mask_picture: str | os.PathLike[str] | None = None,
     progress: bool = False,
     **settings: Any,
 ) -> Report:
     """`inpaint` a clip of any length into a video, a photo or, if `output` has no suffix, a folder of PNG frames.
 
-    Called again after an interruption, it goes on where it stopped.
+    Called again after an interruption, it goes on where it stopped. `mask_picture` is a file for
+    `write_mask_picture`, which is written before the first frame is filled.
     """
     chosen, coding, path = Settings.checked(**settings), Coding.checked(codec=codec, lossless=lossless), as_path(output)
     footage = open_sphere(clip, mask, chosen)
     span = span_of(footage, start, end)
     target = media.Output(path, footage, span, coding.codec, lossless=coding.lossless)
+    picture_path = None if mask_picture is None else checked_picture_path(mask_picture)
+    if picture_path and resolved(picture_path).is_relative_to(resolved(path)):
+        raise InputError(f"the mask's picture cannot be, or lie in, the output {path}: choose another name")
     with target.claimed(overwrite=overwrite, inputs=_inputs(clip, mask, chosen)):
         job = Job(footage, mask, chosen, batch=batch, progress=progress)
+        if picture_path:
+            inputs = _inputs(clip, mask, chosen)
+            write_picture(picture_path, footage.one_eye(), job.holes[0], span, inputs, overwrite=overwrite)
         target.resume(_identity(clip, mask, chosen, span, coding, job.fills_alone))
         job.report = replace(job.report, **target.notes)
         job.report.resumed, due = target.done, span[target.done :]
@@ -117,8 +126,26 @@ def inpaint_file(
     return job.report
 
 
+def write_mask_picture(
+    clip: Data,
+    output: str | os.PathLike[str],
+    mask: Mask = None,
+    *,
+    start: Time = None,
+    end: Time = None,
+    overwrite: bool = False,
+    progress: bool = False,
+    **settings: Any,
+) -> None:
+    """Write a JPEG or PNG picture of the holes that `inpaint` would fill, over five frames of the clip."""
+    chosen, path = Settings.checked(**settings), checked_picture_path(output)
+    footage = open_sphere(clip, mask, chosen)
+    span, holes = span_of(footage, start, end), holes_for(footage, mask, chosen, 0, progress=progress)
+    write_picture(path, footage.one_eye(), holes, span, _inputs(clip, mask, chosen), overwrite=overwrite)
+
+
 def _inputs(clip: Data, mask: Mask, settings: Settings) -> list[Path]:
-    return files_among(clip, mask, settings.depth, settings.plate, settings.logo)
+    return files_among(clip, mask, settings.depth, settings.plate, settings.logo, settings.inpainter_file)
 
 
 def _identity(clip: Data, mask: Mask, settings: Settings, *more: object) -> str | None:

@@ -62,7 +62,7 @@ def inpaint_folder(
     chosen = Settings.checked(**settings)
     if mask is None and not chosen.nadir:
         raise InputError("nothing to remove: give --mask, --nadir or both")
-    for path in files_among(mask, chosen.plate, chosen.logo, chosen.checkpoint):
+    for path in files_among(mask, chosen.plate, chosen.logo, chosen.checkpoint, chosen.inpainter_file):
         if not path.exists():
             raise InputError(f"{path} does not exist")
 

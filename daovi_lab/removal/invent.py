@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ from .. import masks, media, sphere
 from .._support.threads import parallel_map
 from ..media import Hole
 from .frames import MARGIN, RowCrop
+from .inpainter import StillInpainter, inpainted
 from .quilting import quilt
 
 MAX_GAPS = 8  # the largest get texture
@@ -31,11 +33,14 @@ _WIDEST_VIEW = 130  # degrees from its centre
 _PARTS = 4  # of a large gap, at most
 
 
-def invent(crop: RowCrop, gap: Hole, guide: Tensor) -> None:
-    """Give a frame's `crop` texture in the `gap` (h, w), in place, in roughly the colours of `guide` (3, h, w)."""
+def invent(crop: RowCrop, gap: Hole, guide: Tensor, inpainter: StillInpainter | None = None) -> None:
+    """Give a frame's `crop` texture in the `gap` (h, w), in place, in roughly the colours of `guide` (3, h, w).
+
+    An `inpainter` takes the place of quilting, and chooses its own colours.
+    """
     unfilled, colours = gap.copy(), RowCrop(media.to_frames(guide), 0, len(gap))
     for part in _parts(gap):
-        _fill(crop, part, unfilled, colours)
+        _fill(crop, part, unfilled, colours, inpainter)
         unfilled &= ~part
 
 
@@ -65,28 +70,36 @@ def _centre(part: Hole) -> NDArray[Any]:
     return sphere.normalise(weighted[torch.from_numpy(part)].sum(0) + 1e-6).numpy()
 
 
-def _view_round(part: Hole, size: sphere.Size) -> tuple[sphere.Pinhole | sphere.Wide, Tensor]:
-    """A camera that sees a gap and its surroundings at the frame's own sharpness, and its axes."""
-    centre, row = torch.from_numpy(_centre(part)), 180 / len(part)
-    rays = sphere.pixel_directions(sphere.size_of(part))[torch.from_numpy(part)]
-    radius = math.degrees(sphere.geodesic_distance(rays, centre).max()) + row
-    reach = min(radius + min(max(CONTEXT * radius, LEAST_CONTEXT * row), MARGIN), _WIDEST_VIEW)
-    if is_flat := radius <= FLAT_RADIUS:
-        reach = min(reach, max(sphere.Wide.FLAT_UP_TO, radius + FLAT_CONTEXT))
+@dataclass(frozen=True)
+class View:
+    """A camera that sees a gap and its surroundings at the frame's own sharpness."""
 
-    def camera(side: int) -> sphere.Pinhole | sphere.Wide:
-        return sphere.Pinhole((side, side), 2 * reach) if is_flat else sphere.Wide(side, reach)
+    camera: sphere.Pinhole | sphere.Wide
+    axes: Tensor  # (3, 3)
 
-    native = size[0] / math.pi / camera(1).focal_length
-    side = min(OVERSAMPLING * native, max(native, MAX_SIDE / 2), MAX_SIDE)
-    axes = sphere.rotation_matrix(*sphere.direction_to_lonlat(centre).rad2deg().round().tolist())
-    return camera(math.ceil(side)), axes
+    @classmethod
+    def round(cls, part: Hole, size: sphere.Size) -> Self:
+        """For a `part` (h, w) of a frame whose full `size` is given."""
+        centre, row = torch.from_numpy(_centre(part)), 180 / len(part)
+        rays = sphere.pixel_directions(sphere.size_of(part))[torch.from_numpy(part)]
+        radius = math.degrees(sphere.geodesic_distance(rays, centre).max()) + row
+        reach = min(radius + min(max(CONTEXT * radius, LEAST_CONTEXT * row), MARGIN), _WIDEST_VIEW)
+        if is_flat := radius <= FLAT_RADIUS:
+            reach = min(reach, max(sphere.Wide.FLAT_UP_TO, radius + FLAT_CONTEXT))
+
+        def camera(side: int) -> sphere.Pinhole | sphere.Wide:
+            return sphere.Pinhole((side, side), 2 * reach) if is_flat else sphere.Wide(side, reach)
+
+        native = size[0] / math.pi / camera(1).focal_length
+        side = min(OVERSAMPLING * native, max(native, MAX_SIDE / 2), MAX_SIDE)
+        axes = sphere.rotation_matrix(*sphere.direction_to_lonlat(centre).rad2deg().round().tolist())
+        return cls(camera(math.ceil(side)), axes)
 
 
-def _fill(crop: RowCrop, part: Hole, gaps: Hole, guide: RowCrop) -> None:
-    """Quilt one `part` of the `gaps` in place."""
-
-    camera, axes = _view_round(part, crop.size)
+def _fill(crop: RowCrop, part: Hole, gaps: Hole, guide: RowCrop, inpainter: StillInpainter | None) -> None:
+    """Fill one `part` of the `gaps` in place."""
+    view = View.round(part, crop.size)
+    camera, axes = view.camera, view.axes
 
     def places(pixels: Tensor) -> Tensor:
         return sphere.direction_to_pixel(sphere.turn(camera.unproject(pixels), axes), crop.size).movedim(-1, 0)
@@ -100,17 +113,14 @@ def _fill(crop: RowCrop, part: Hole, gaps: Hole, guide: RowCrop) -> None:
         return cv2.dilate(found, np.ones((5, 5), np.uint8)) > 0  # interpolation reads this far
 
     image: NDArray[Any] = crop.read(x, y).astype(np.float32) / crop.peak
-    usable = ~seen_in_view(gaps) & (y >= crop.rows.start - 1) & (y <= crop.rows.stop)
-    guide_view = guide.read(small_x, small_y, cv2.INTER_LINEAR).astype(np.float32) / 255
-    near_horizon = 1 - float(axes[1, 2]) ** 2  # cos² of the view's latitude
-    image = quilt(
-        image,
-        seen_in_view(part),
-        usable,
-        guide_view,
-        1 + LAYERED * near_horizon,
-        flat=isinstance(camera, sphere.Pinhole),
-    )
+    if inpainter:
+        image = inpainted(inpainter, image, seen_in_view(gaps))
+    else:
+        usable = ~seen_in_view(gaps) & (y >= crop.rows.start - 1) & (y <= crop.rows.stop)
+        guide_view = guide.read(small_x, small_y, cv2.INTER_LINEAR).astype(np.float32) / 255
+        vertical_cost = 1 + LAYERED * (1 - float(axes[1, 2]) ** 2)  # by cos² of the view's latitude
+        is_flat = isinstance(camera, sphere.Pinhole)
+        image = quilt(image, seen_in_view(part), usable, guide_view, vertical_cost, flat=is_flat)
 
     image = cv2.addWeighted(image, 1 + SHARPENING, cv2.GaussianBlur(image, (0, 0), 1), -SHARPENING, 0)
     where = masks.fit(part, crop.size)[crop.rows.start : crop.rows.stop]

@@ -139,10 +139,7 @@ class Texture:
         if frame.gap.sum() < frame.least_gap:
             self._key = None
         else:
-            if self._plate:
-                self._key = self._key or Keyframe.of_plate(self._plate, frame)
-            else:
-                self._key = self._keyframe_for(frames, t, frame, backward)
+            self._key = self._keyframe_for(frames, t, frame, backward)
             frame = self._render(self._key.after(self._flow.age), frames, t, propagated, frame)
         self._previous = frame
         return frame
@@ -159,12 +156,12 @@ class Texture:
             flow.in_place = same_around(frame.gap, *pair)
         # When both camera and hole move, a gap is a scrap between pieces of real background, and the smooth fill
         # joins those better than invented shapes do.
-        wants_shapes = flow.in_place or fixed_to_camera(frame.gap, frames, t)
+        wants_shapes = bool(self._plate) or flow.in_place or fixed_to_camera(frame.gap, frames, t)
         step = 1 if old is None else 1 / FADE
         self._shapes = min(self._shapes + step, 1) if wants_shapes else max(self._shapes - step, 0)
 
         if self._previous is None:
-            if self._resumed:
+            if self._resumed and not self._plate:
                 return Keyframe.of_resumed(self._resumed, frame)
             return replace(self._new_keyframe(frame, wants_shapes, following[1:]), fading=None)
         if old:
@@ -183,6 +180,8 @@ class Texture:
     def _new_keyframe(
         self, frame: UnpastedFrame, wants_shapes: bool, denoise_with: Sequence[BufferedFrame] = ()
     ) -> Keyframe:
+        if self._plate:  # it is aligned again only when the camera has moved
+            return self._key if self._key and self._flow.in_place else Keyframe.of_plate(self._plate, frame)
         key = make_keyframe(frame, self._key, in_place=self._flow.in_place, denoise_with=denoise_with)
         if not wants_shapes and frame.source.size == key.crop.size:  # no finer detail exists
             return key

@@ -59,7 +59,7 @@ class Studio(WithStill, Scripted):
         self._jobs: dict[str, Event] = {}  # by ticket. Setting the event ends the job.
         self._tracks: dict[str, Track] = {}  # by the prompts that they were found for
         self._written: dict[Path, str] = {}  # files that Save may replace unasked, while they have this `_version`
-        if unsuited := {"grow", "nadir", "bridge", "adapt", "plate", "logo"} & settings.keys():
+        if unsuited := {"grow", "nadir", "bridge", "adapt", "plate", "logo", "shadows"} & settings.keys():
             raise InputError(f"the studio takes no {min(unsuited)}: it previews the recipe as drawn")
         self._settings = Settings.checked(**settings)
         self._footage = footage = media.with_layout(footage_of(clip), self._settings.projection).one_eye()

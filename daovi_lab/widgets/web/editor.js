@@ -142,7 +142,8 @@ class Editor {
     this.makePresent();
     const { prompts, track } = this.region;
     const stale = track && { ...track, of: "" }; // it shows until the new one comes
-    this.changeRegion({ prompts: [...(prompts ?? []), { frame: this.frame, ...prompt }], track: stale }).commit();
+    const shadow = this.region.shadow ?? true;
+    this.changeRegion({ prompts: [...(prompts ?? []), { frame: this.frame, ...prompt }], shadow, track: stale }).commit();
   }
 
   /** Give regions what was found for their prompts. */

@@ -175,7 +175,9 @@ class Painter {
     const moment = region.keyframes.length || region.track ? frame : 0;
     if (this.kept.get(region)?.moment !== moment) {
       const [raster, placing] = [this.blank(), placingAt(region, frame)];
-      for (const numbers of (region.prompts && region.track?.outlines[frame - region.track.first]) ?? []) {
+      const track = region.prompts && region.track;
+      const kinds = track ? [track.outlines, region.shadow === false ? null : track.shadows] : [];
+      for (const numbers of kinds.flatMap((outlines) => outlines?.[frame - track.first] ?? [])) {
         raster.polygon(numbers.flatMap((lon, i) => (i % 2 ? [] : [direction([lon, numbers[i + 1]])])), 255);
       }
       for (const shape of region.shapes) raster.shape(shape, placing);

@@ -12,8 +12,10 @@ class Follower {
   /** Whether a clicked object lacks its track, so that the mask on screen is not yet the one that would be used. */
   get isDue() {
     const end = this.studio.timeline.count - 1;
-    const covers = ({ track, first, last }) =>
-      track?.of && track.first <= first && track.first + track.outlines.length > Math.min(last ?? end, end);
+    const covers = ({ track, first, last, shadow }) =>
+      track?.of &&
+      (shadow === false || track.shadows) &&
+      track.first <= first && track.first + track.outlines.length > Math.min(last ?? end, end);
     return this.studio.editor.committed.regions.some((region) => region.prompts && !covers(region));
   }
 

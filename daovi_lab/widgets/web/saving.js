@@ -177,7 +177,7 @@ class Saver {
   download() {
     this.studio.finishEdits();
     const { committed } = this.studio.editor;
-    const version = committed.regions.some(({ prompts }) => prompts) ? 2 : 1;
+    const version = committed.regions.some(({ prompts }) => prompts) ? 3 : 1;
     const href = URL.createObjectURL(new Blob([JSON.stringify({ ...committed, version })]));
     const stem = this.name.value.split(/[\\/]/).at(-1).replace(/\.json$/i, "") || "mask";
     element("a", { href, download: `${stem}.json` }).click();

@@ -113,7 +113,10 @@ class Studio {
       const [{ first, last }, { frame }] = [editor.region, editor];
       editor.changeRegion({ first: first > frame ? 0 : first, last: last === frame ? null : frame }).commit();
     });
-    const overTime = [this.size, this.unkey, group(this.starts, this.ends)];
+    this.shadow = button("Shadow", "The clicked object takes its shadow with it", () => {
+      editor.changeRegion({ shadow: editor.region.shadow === false }).commit();
+    });
+    const overTime = [this.size, this.unkey, group(this.starts, this.ends), this.shadow];
     return row(group(this.regions, add, remove), ...(this.timeline.count > 1 ? overTime : [this.size]));
   }
 
@@ -211,6 +214,8 @@ class Studio {
     this.size.set(Math.log2(placing.scale));
     press(this.starts, frame > 0 && region.first === frame);
     press(this.ends, region.last === frame);
+    this.shadow.disabled = !region.prompts;
+    press(this.shadow, Boolean(region.prompts) && region.shadow !== false);
     press(this.random, Boolean(recipe.random));
     if (recipe === this.listed && chosen === this.regions.selectedIndex && region === this.marked) return;
     [this.listed, this.marked] = [recipe, region];
