@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .course.demo import demo_film
     from .experiments import evaluate
     from .masks import Recipe
-    from .removal import Report, Result, inpaint, inpaint_file, inpaint_folder
+    from .removal import Report, Result, inpaint, inpaint_file, inpaint_folder, write_mask_picture
     from .show import Viewer
     from .stereo import rig_depth
     from .sweeps import sweep
@@ -42,6 +42,7 @@ __all__ = [
     "rig_depth",
     "sweep",
     "train",
+    "write_mask_picture",
 ]
 
 _HOMES = {

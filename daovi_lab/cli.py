@@ -68,8 +68,9 @@ def inpaint(
         Path, Argument(metavar="INPUT", help="A 360° video or photo, or a folder of frames, photos or clips.")
     ],
     output: Annotated[
-        Path, Option("--output", "-o", metavar="PATH", help="A video, a photo or, with no suffix, a folder of PNGs.")
-    ],
+        Path | None,
+        Option("--output", "-o", metavar="PATH", help="A video, a photo or, with no suffix, a folder of PNGs."),
+    ] = None,
     mask: Annotated[
         Path | None, _setting("PATH", "A recipe (.json), or an image, folder or video in which white is the hole.")
     ] = None,
@@ -79,8 +80,15 @@ def inpaint(
     nadir: Annotated[float | None, _setting("DEGREES", "Remove a cap of this radius under the camera.")] = None,
     grow: Annotated[float | None, _setting("DEGREES", "Widen the mask. Default: 1°, or 2.5 pixels if more.")] = None,
     bridge: Annotated[int | None, _setting("FRAMES", "Close dropouts of the mask up to this long.")] = None,
+    shadows: Annotated[
+        bool | None, _switch("shadows", "Remove the shadow of what is masked too. Default: only of clicked objects.")
+    ] = None,
+    mask_picture: Annotated[
+        Path | None, _setting("FILE", "First write a picture of the mask over the clip. Without -o, do only that.")
+    ] = None,
     fill: Annotated[str | None, _setting("NAME", "For what no frame sees: texture (default), smooth or blur.")] = None,
     plate: Annotated[Path | None, _setting("FILE", "Take that from this picture of the same view instead.")] = None,
+    inpainter: Annotated[Path | None, _setting("FILE", "Or have this ONNX model, such as LaMa, invent it.")] = None,
     logo: Annotated[Path | None, _setting("FILE", "Lay this picture over the nadir cap.")] = None,
     start: Annotated[
         str | None, Option("--from", metavar="TIME", help="Preview from here, such as 12 or 1:30.")
@@ -118,11 +126,19 @@ def inpaint(
     """Remove what a mask or a nadir cap covers, and fill the hole."""
     options = _given(locals(), "clip", "output", "mask", "batch")
     options["progress"] = sys.stderr.isatty()
+    if output is None and mask_picture is None:
+        raise typer.BadParameter("say where to write the result", param_hint="'--output' / '-o'")
     tune_for_video()
-    from .removal import inpaint_file, inpaint_folder, is_batch
+    from .removal import inpaint_file, inpaint_folder, is_batch, write_mask_picture
 
+    if output is None:
+        write_mask_picture(clip, options["mask_picture"], mask, **_given(options, "mask_picture", "codec", "lossless"))
+        print(f"Wrote {mask_picture}.")
+        return
     if batch is None:
         batch = is_batch(clip, output, mask, **options)
+    if batch and mask_picture:
+        raise InputError(f"{clip} is a batch, and --mask-picture shows one clip or photo: try it on one of them")
     if batch:
         _print_batch(clip, inpaint_folder(clip, output, mask, **options))
     else:

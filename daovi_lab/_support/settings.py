@@ -1,11 +1,11 @@
 """The choices that a removal has. This module does not import torch, so that `--help` is quick."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from .errors import InputError
 
@@ -74,11 +74,13 @@ class Settings(Checked):
     nadir: float | None = Field(None, ge=0, le=90)
     grow: float | None = Field(None, ge=0, le=45)
     bridge: int = Field(0, ge=0, le=30)
+    shadows: bool | None = None  # None: only clicked objects take theirs
     invert: bool | None = None  # None: refuse a mask that marks most of the sphere
     projection: Layout | None = None
     method: Method = "blend"
     fill: Literal["texture", "smooth", "blur"] = "texture"
     plate: Path | None = None
+    inpainter: Path | Callable[..., Any] | None = None  # an ONNX file, or a function of a picture and its hole
     logo: Path | None = None
     checkpoint: Path | None = None
     plugins: Any = ()  # the files or functions with the user's own parts, for a checkpoint that has some
@@ -95,7 +97,18 @@ class Settings(Checked):
     @property
     def has_own_code(self) -> bool:
         """Whether the result depends on code of the user's. An interrupted job then cannot tell if it is the same."""
-        return bool(self.plugins) or self.network is not None
+        return bool(self.plugins) or self.network is not None or callable(self.inpainter)
+
+    @property
+    def inpainter_file(self) -> Path | None:
+        return self.inpainter if isinstance(self.inpainter, Path) else None
+
+    @field_validator("inpainter", mode="before")
+    @classmethod
+    def _is_a_file_or_a_function(cls, given: Any) -> Any:
+        if given is None or callable(given) or (isinstance(given, str | Path) and given != ""):
+            return given
+        raise ValueError(f"inpainter should be an ONNX file or a function, not {given!r:.60}")
 
     @model_validator(mode="after")
     def _options_suit_the_method(self) -> Self:
@@ -113,8 +126,11 @@ class Settings(Checked):
             raise ValueError(f"no weights ship for {self.method}: give a checkpoint from `daovi-lab train`")
         if self.logo and not self.nadir:
             raise ValueError("a logo lies on the nadir cap: give --nadir too")
-        if self.plate and (self.fill != "texture" or self.method not in ("blend", "propagate")):
+        if self.plate and self.inpainter:
+            raise ValueError("a plate leaves nothing for an inpainter to fill: give one of the two")
+        if (self.plate or self.inpainter) and (self.fill != "texture" or self.method not in ("blend", "propagate")):
+            given = "a plate" if self.plate else "an inpainter"
             raise ValueError(
-                "a plate takes the place of the texture of blend or propagate, and goes with no other fill"
+                f"{given} takes the place of the texture of blend or propagate, and goes with no other fill"
             )
         return self

@@ -140,7 +140,7 @@ def _grey(colours: Floats) -> Floats:
 
 
 def _aligned(other: GroundView, view: GroundView, rays: Floats, own: Floats, on_ground: Hole) -> Floats | None:
-    """What another frame shows of the ground along `rays` (h, w, 3), in this one's exposure. It is `_HIDDEN` under a hole."""
+    """What another frame shows along `rays` (h, w, 3) of the ground, in this one's exposure, or else `_HIDDEN`."""
     homography = (other.pose @ np.linalg.inv(view.pose)).astype(np.float32)
     places = sphere.direction_to_pixel(torch.from_numpy(rays @ homography.T), sphere.size_of(view.hole))
     x, y = places.movedim(-1, 0).contiguous().numpy()

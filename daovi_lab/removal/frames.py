@@ -171,6 +171,7 @@ class BufferedFrame:
     blanked: Frame | None = None  # at the working size
     stored: Callable[[], Frame] | None = None  # gives the `rows`, until `crop` is made
     depth: Tensor | None = None  # its measurement, if that does not come from motion
+    shadow: Hole | None = None  # (h, w): outside the hole, but no more to be read than the hole is
     flow_to_next: tuple[PairFlow, PairFlow] | None = None  # and the flow back
 
     _image: Tensor | None = None
@@ -186,6 +187,11 @@ class BufferedFrame:
     def hole(self) -> Tensor:
         """(h, w)."""
         return torch.from_numpy(self.mask.small)
+
+    @property
+    def unusable(self) -> Tensor:
+        """The hole and its shadow (h, w)."""
+        return self.hole if self.shadow is None else self.hole | torch.from_numpy(self.shadow)
 
     @property
     def image(self) -> Tensor:

@@ -65,7 +65,5 @@ def inpainted(inpainter: StillInpainter, image: NDArray[Any], hole: Hole) -> NDA
     given = (image * ~hole[..., None] * 255).round().astype(np.uint8)
     filled = np.asarray(inpainter(given, hole.copy()))
     if filled.shape != given.shape or filled.dtype != np.uint8:
-        raise InputError(
-            f"the inpainter should give uint8 of shape {given.shape}, as it was given, not {filled.dtype} {filled.shape}"
-        )
+        raise InputError(f"the inpainter should give uint8 of shape {given.shape}, not {filled.dtype} {filled.shape}")
     return np.where(hole[..., None], filled / np.float32(255), image)

@@ -1,4 +1,4 @@
-"""Open what a user gives: a clip, a mask, a plate, a logo and a range of time."""
+"""Open what a user gives: a clip, a mask, a logo and a range of time."""
 
 import math
 import os
@@ -20,7 +20,7 @@ from torch import Tensor
 from .. import masks, media, sphere
 from .._support.errors import InputError
 from .._support.settings import Layout, Settings
-from ..media import Edit, Footage, Hole, Picture
+from ..media import Edit, Footage, Hole
 from ..media.files import folder_contents
 from ..media.stills import read_image
 from ..sphere import Size
@@ -93,19 +93,6 @@ def as_mask(mask: Mask) -> Path | NDArray[Any] | masks.Recipe | None:
     if mask is None or isinstance(mask, masks.Recipe):
         return mask
     return np.asarray(mask.detach().cpu() if isinstance(mask, Tensor) else mask)
-
-
-def open_plate(path: Path, footage: Footage) -> Picture:
-    """A photo, or a video's first frame, at the size and depth of the footage."""
-    plate, dtype = next(media.open_any(as_path(path)).read()), next(footage.pictures()).rows(0, 1).dtype
-    (height, width), (rows, columns) = footage.size, plate.shape[:2]
-    if abs(columns / rows * height / width - 1) > 0.15:
-        raise InputError(f"the plate {path} is {columns}×{rows}, but should show what a {width}×{height} frame does")
-    mode = cv2.INTER_AREA if columns > width else cv2.INTER_CUBIC
-    plate = cv2.resize(plate[..., :3], (width, height), interpolation=mode)
-    return media.Pixels(
-        media.to_eight_bits(plate) if dtype == np.uint8 else plate * np.uint16(257 if plate.itemsize == 1 else 1)
-    )
 
 
 def span_of(footage: Footage, start: Time, end: Time) -> range:

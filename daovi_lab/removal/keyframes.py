@@ -15,7 +15,9 @@ from torch import Tensor
 from .. import masks, media
 from ..media import Edit, Picture
 from .frames import BufferedFrame, CroppedMask, Frames, RowCrop
+from .inpainter import StillInpainter
 from .invent import invent
+from .plate import aligned
 from .still import copy_region, denoised, gain_to, search_background, stands_still
 
 LEAST_GAP = 6  # pixels of the working size; a smaller gap keeps its smooth fill
@@ -49,6 +51,7 @@ class JobContext:
 
     again: Callable[[int], Frames] | None = None  # the stream anew, from a frame on
     plate: Picture | None = None  # the same view without the object
+    inpainter: StillInpainter | None = None  # invents texture in place of quilting
     before: Picture | None = None  # the finished frame before the first to do, when a job is resumed
     steady: bool = False  # every frame has the same hole
     eye: int = 0
@@ -92,8 +95,8 @@ class Keyframe:
     @classmethod
     def of_plate(cls, plate: Picture, frame: UnpastedFrame) -> "Keyframe":
         """From a photo of the same view without the object."""
-        crop, zeros = RowCrop(media.whole(plate), 0, plate.size[0]), torch.zeros_like(frame.blur)
-        return cls(crop, media.to_tensor(plate.small(frame.source.size)), zeros, zeros, frame.gap)
+        crop, zeros = aligned(plate, frame.source), torch.zeros_like(frame.blur)
+        return cls(crop, media.to_tensor(media.Pixels(crop.pixels).small(frame.source.size)), zeros, zeros, frame.gap)
 
     @classmethod
     def of_resumed(cls, written: Picture, frame: UnpastedFrame) -> "Keyframe":
@@ -155,7 +158,7 @@ class TextureSource:
         if first_eyes and context.eye > 0:
             copy_region(crop, first_eyes, region)
         elif region.any():
-            invent(crop, region.numpy(), frame.image)
+            invent(crop, region.numpy(), frame.image, context.inpainter)
             if context.eye < context.eyes - 1:
                 context.shared.put(frame.source, crop)
 

@@ -28,6 +28,7 @@ from .keyframes import JobContext, UnpastedFrame
 from .method import Method, Plan, windows
 from .network import BlendStaged
 from .propagate import Propagated, Shot, propagate
+from .rim_shadows import mark_shadows
 from .still import stands_still
 from .texture import Texture, with_smooth_fill
 
@@ -144,6 +145,8 @@ class _Engine:
             yield from self._paste_each(window, due, self._still_shot(list(window), due))
             self.fill = SteadyFill()
             return
+        if self.method.is_ours and not self.context.steady:
+            mark_shadows(window)
         self._measure(window)
         cuts = [t + 1 for t, frame in enumerate(window[:-1]) if not frame.continues()]
         for start, stop in pairwise([0, *cuts, len(window)]):
@@ -277,5 +280,5 @@ def _run_daovi(
 
 def _stacked(frames: Iterable[BufferedFrame]) -> tuple[Tensor, Tensor]:
     """The frames (T, 3, h, w) and holes (T, h, w) at the working size."""
-    images, holes = zip(*((frame.image, frame.hole) for frame in frames), strict=True)
+    images, holes = zip(*((frame.image, frame.unusable) for frame in frames), strict=True)
     return torch.stack(images), torch.stack(holes)

@@ -14,10 +14,12 @@ from .._support.threads import ahead
 from ..media import Edit, Footage, Picture
 from ..media.files import are_consecutive
 from .frames import Frames
-from .inputs import Logo, Mask, as_mask, as_path, open_plate
+from .inpainter import open_inpainter
+from .inputs import Logo, Mask, as_mask, as_path
 from .keyframes import JobContext
 from .method import MAX_REACH, Method
 from .pipeline import Finished, Progress, fill_holes
+from .plate import open_plate
 
 
 @dataclass
@@ -78,17 +80,22 @@ _TAKEN_AS_PHOTOS = "The folder was taken as separate photos, and each was filled
 _BAR = "{percentage:3.0f}% {bar} {elapsed} so far, {remaining} to go"
 
 
+def holes_for(footage: Footage, mask: Mask, settings: Settings, eye: int, *, progress: bool) -> masks.Holes:
+    """One eye's holes, shaped as the settings say."""
+    shape = (settings.nadir, settings.grow, settings.bridge)
+    return masks.holes_of(
+        footage, as_mask(mask), *shape, eye, invert=settings.invert, shadows=settings.shadows, progress=progress
+    )
+
+
 class Job:
     """Making one checks the mask and the settings, and loads the method."""
 
     def __init__(self, footage: Footage, mask: Mask, settings: Settings, *, batch: bool | None, progress: bool) -> None:
         self.footage, self.eyes, self.progress = footage, footage.eyes, progress
-        shape = (settings.nadir, settings.grow, settings.bridge)
-        self.holes = [
-            masks.holes_of(footage, as_mask(mask), *shape, eye, invert=settings.invert, progress=progress)
-            for eye in range(len(self.eyes))
-        ]
-        self.plate = open_plate(settings.plate, footage) if settings.plate else None
+        self.holes = [holes_for(footage, mask, settings, eye, progress=progress) for eye in range(len(self.eyes))]
+        self.plate = open_plate(as_path(settings.plate), footage) if settings.plate else None
+        self.inpainter = open_inpainter(settings.inpainter)
         self.logo = Logo(as_path(settings.logo), settings.nadir or 0, self.eyes[0].size) if settings.logo else None
         if len(self.eyes) > 1 and as_path(settings.depth).is_dir():
             raise InputError("a folder of depth maps serves one eye, and this clip is stereo")
@@ -97,8 +104,10 @@ class Job:
                 raise InputError(f"{settings.logo} covers the whole cap, so nothing of the plate would show")
             settings = settings.model_copy(update={"fill": "blur", "adapt": 0})
         self.method = Method.load(settings, footage)
-        if self.plate and not self.method.textures:
-            raise InputError(f"the network in {settings.checkpoint} paints its own fill, and takes no plate")
+        if (self.plate or self.inpainter) and not self.method.textures:
+            raise InputError(
+                f"the network in {settings.checkpoint} paints its own fill, and takes no plate or inpainter"
+            )
         notes = [*footage.notes, *(note for holes in self.holes for note in holes.notes)]
         self.fills_alone = bool(batch)
         if footage.kind == "folder" and footage.count > 1:
@@ -146,7 +155,7 @@ class Job:
 
     def _contexts(self) -> list[JobContext]:
         """One for each eye. They share what has been invented, so that both eyes see the same texture."""
-        shared = JobContext(eyes=len(self.eyes))
+        shared = JobContext(eyes=len(self.eyes), inpainter=self.inpainter)
         return [
             replace(shared, eye=index, steady=holes.steady, plate=self.plate and eye.of(self.plate))
             for index, (eye, holes) in enumerate(zip(self.eyes, self.holes, strict=True))

@@ -88,7 +88,7 @@ def test_a_recipe_saved_on_windows_is_the_same(tmp_path, encoding):
         ('"regions": [', '"regions": [3, ', "regions[0] should be an object in { }, not 3"),
         ('"seed": 3, ', "", "random.seed is missing"),
         ('"grow"', '"Grow"', "Grow is unknown: did you mean 'grow'?"),
-        ('"version": 1', '"version": 3', "version 3, from a newer daovi-lab"),
+        ('"version": 1', '"version": 4', "version 4, from a newer daovi-lab"),
         ('"version": 1,', "", "version is missing"),
         ('"grow": 1.5,', '"grow": 1.5', "not valid JSON: Expecting ',' delimiter: line 4"),
         (TEXT[200:], "", "not valid JSON"),

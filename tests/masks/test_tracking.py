@@ -40,7 +40,7 @@ def test_a_box_is_followed_over_a_pole_saved_and_replayed_without_the_model(tmp_
     holes = recipe.masks(SIZE, 7).numpy()
     assert overlaps(holes, truth).min() > 0.8
     recipe.save(tmp_path / "ball.json")
-    assert json.loads((tmp_path / "ball.json").read_text())["version"] == 2
+    assert json.loads((tmp_path / "ball.json").read_text())["version"] == 3
 
     monkeypatch.setattr(following, "Segmenter", lambda: pytest.fail("tracked again"))
     assert (dl.inpaint(frames, tmp_path / "ball.json", method="telea").holes == holes).all()
