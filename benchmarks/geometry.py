@@ -51,13 +51,17 @@ def geometry(_: Path, __: Namespace) -> Iterator[Row]:
         unit = timed(lambda: py360convert.e2c(frame, next(sides)), 3)  # noqa: B023
         jobs = {
             "to_cube": partial(sphere.to_cube, tensor, width // 4),
-            "from_cube": partial(sphere.from_cube, sphere.to_cube(tensor, width // 4), size),
             "rotate": partial(sphere.rotate, tensor, sphere.rotation_matrix(10, 20, 30)),
             "grow": partial(sphere.grow, sphere.cap(size, 20, 30, 40), 2),
             "ws_psnr": partial(sphere.ws_psnr, tensor, tensor.roll(1, -1)),
         }
         for name, job in jobs.items():
             yield Row(f"`{name}`, {width} wide", timed(job, 3), unit, "py360convert's cube")
+        faces, theirs_faces = sphere.to_cube(tensor, width // 4), py360convert.e2c(frame, width // 4)
+        widths = count(width, 8)  # new to it each time, since it keeps the tables of a size that it has seen
+        unit = timed(lambda: py360convert.c2e(theirs_faces, size[0], next(widths)), 3)  # noqa: B023
+        seconds = timed(partial(sphere.from_cube, faces, size), 3)
+        yield Row(f"`from_cube`, {width} wide", seconds, unit, "py360convert's `c2e` at a new size")
 
 
 def rigs(folder: Path, _: Namespace) -> Iterator[Row]:
