@@ -142,6 +142,13 @@ def is_plugin_setting(name: str, value: object) -> bool:
     return bool(value) if kind == "modify" else kind in SINGLE_SLOTS and is_plugin(value)
 
 
+def refuse_misplaced(name: str, value: object) -> None:
+    """Refuse a plug-in as the value of a setting that is no slot."""
+    if isinstance(value, str) and _NAMED.fullmatch(value) and not is_plugin_setting(name, value):
+        slots = ", ".join(("part.NAME", "loss.NAME", "metric.NAME", *SINGLE_SLOTS))
+        raise InputError(f"{name} cannot take a function of yours: the slots are {slots}")
+
+
 def gather(*layers: Mapping[str, Any]) -> tuple[dict[str, str], list[dict[str, Any]]]:
     """The plug-ins among layers of settings, by slot and with their arguments, and each layer's other settings.
 
@@ -154,6 +161,7 @@ def gather(*layers: Mapping[str, Any]) -> tuple[dict[str, str], list[dict[str, A
             if is_plugin_setting(slot, value):
                 lines[slot] = value
             else:
+                refuse_misplaced(slot, value)
                 rest[name] = value
 
     def is_argument(name: str) -> bool:

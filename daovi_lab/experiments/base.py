@@ -12,7 +12,7 @@ from pydantic import Field, field_validator, model_validator
 
 from .._support import revision
 from .._support.errors import InputError, suggestion
-from .._support.plugins import SINGLE_SLOTS, Plugin, as_settings, gather, is_plugin, is_plugin_setting
+from .._support.plugins import SINGLE_SLOTS, Plugin, as_settings, gather, is_plugin, is_plugin_setting, refuse_misplaced
 from .._support.settings import Checked
 from .._support.values import flattened, guess
 from ..training import TrainSettings, choose
@@ -102,7 +102,8 @@ class BaseExperiment(Checked):
         spelled = {name: value for name, value in typed.items() if name in others}
         for long, value in flattened({name: typed[name] for name in typed if name not in others}).items():
             long = long.removeprefix("settings.")
-            if (name := cls._short(long)) not in known and not is_plugin_setting(name, value):
+            refuse_misplaced(name := cls._short(long), value)
+            if name not in known and not is_plugin_setting(name, value):
                 inside = [each for each in known if each.endswith(f".{name}")]
                 raise InputError(f"unknown parameter {long!r}: {suggestion(inside[0] if inside else name, known)}")
             if name in spelled:

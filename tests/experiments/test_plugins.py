@@ -217,6 +217,7 @@ def grey(frames, holes):
         ("part.guidance: mine.py:Sekant", "has no function Sekant: did you mean 'Secant'"),
         ("part.guidance: Secant", "should name a function of yours"),
         ("part.guidence: mine.py:Secant", "no part guidence: did you mean 'guidance'"),
+        ("guidance: mine.py:Secant", "the slots are part.NAME"),
         ("part.attention: mine.py:Secant", "give more of the path"),
         ("part.guidance: mine.py:Secant, part.guidance.limt: 2", "no argument limt: did you mean 'limit'"),
         ("part.guidance: 'mine.py:Secant(limit=open(1))'", "should be named constants"),
