@@ -5,6 +5,7 @@ SAM 2.1 finds the object in keyframes. Between them its mask is warped by optica
 
 import math
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -27,6 +28,9 @@ MODEL = "facebook/sam2.1-hiera-tiny"
 SIDE = 512  # half the model's own: a quarter of the work, and a view is filled by its object anyway
 OFF, ON, TOP_LEFT, BOTTOM_RIGHT = range(4)  # what a point says
 _MEMORY = 16  # views that the model still consults
+PLAUSIBLE = 0.3  # of the best score: a larger mask that scores this much is taken for the whole object
+SCENERY = 0.4  # of the view: a larger mask is more likely the wall or the ground behind the object
+_wants_whole = ContextVar("wants_whole", default=False)  # threads share the model
 _loading = Lock()  # the studio may start a second track while the first still loads the model
 
 
@@ -62,13 +66,26 @@ def _model(folder: Path) -> Any:
     config.image_size = config.prompt_encoder_config.image_size = SIDE
     config.vision_config.backbone_feature_sizes = [[SIDE // stride] * 2 for stride in (4, 8, 16)]
     config.memory_attention_rope_feat_sizes = [SIDE // 16] * 2
-    return Sam2VideoModel.from_pretrained(folder, config=config).eval()
+    model = Sam2VideoModel.from_pretrained(folder, config=config).eval()
+    model.mask_decoder.register_forward_hook(_prefer_whole)
+    return model
+
+
+def _prefer_whole(_decoder: object, _inputs: object, outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """For one click SAM offers three masks, and often scores a shirt above its wearer. Favour the largest."""
+    logits, scores, *rest = outputs
+    if _wants_whole.get():
+        areas = (logits > 0).float().mean((-2, -1))
+        is_plausible = (scores > PLAUSIBLE * scores.max()) & (areas < SCENERY)
+        scores = torch.where(is_plausible | (scores == scores.max()), areas, -1)
+    return logits, scores, *rest
 
 
 class Segmenter:
     """Remembers how its object looked in the views so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, whole: bool = False) -> None:
+        self._whole = whole  # a first click means the whole object, and not the part that the model is surest of
         folder = _download()
         with _loading:
             self._model, self._views = _model(folder), 0
@@ -94,6 +111,7 @@ class Segmenter:
             given = {"point_coords": torch.tensor(points).float()[None, None], "point_labels": torch.tensor([[labels]])}
             session.add_point_inputs(session.obj_id_to_idx(0), index, given)
             session.obj_with_new_inputs = [0]
+        _wants_whole.set(self._whole and bool(labels))
         found = self._model(session, frame_idx=index, frame=standardised(to_tensor(view)))
         self._views += 1
         session.processed_frames[index] = torch.empty(0)  # only their number matters from here on
@@ -159,10 +177,12 @@ class _View:
         )
 
 
-def follow(frames: Iterator[tuple[int, Frame]], prompts: dict[int, list[Prompt]]) -> Iterator[list[list[float]]]:
+def follow(
+    frames: Iterator[tuple[int, Frame]], prompts: dict[int, list[Prompt]], whole: bool = True
+) -> Iterator[list[list[float]]]:
     """The object's outlines in each of some numbered frames. `prompts` are by frame, and the first frame has some."""
     index, frame = next(frames)
-    segmenter, view, logits = _begin(frame, prompts[index])
+    segmenter, view, logits = _begin(frame, prompts[index], whole)
     yield _outlines(view, logits)
     following, flow = next(frames, None), cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
 
@@ -181,7 +201,7 @@ def follow(frames: Iterator[tuple[int, Frame]], prompts: dict[int, list[Prompt]]
         ahead = view.after(forward[-1])
         logits = _segment(segmenter, ahead, frame, [])
         if own := prompts.get(index):
-            segmenter, ahead, logits = _correct(segmenter, ahead, logits, frame, own)
+            segmenter, ahead, logits = _correct(segmenter, ahead, logits, frame, own, whole)
         backward = [_read(logits, ahead.places(view.rays))]
         for at in range(len(greys) - 1, 1, -1):
             backward.insert(0, carried(backward[0], greys[at], greys[at - 1]))
@@ -194,19 +214,19 @@ def follow(frames: Iterator[tuple[int, Frame]], prompts: dict[int, list[Prompt]]
         yield _outlines(view := ahead, logits)
 
 
-def _begin(frame: Frame, prompts: Sequence[Prompt]) -> tuple[Segmenter, _View, Logits]:
+def _begin(frame: Frame, prompts: Sequence[Prompt], whole: bool) -> tuple[Segmenter, _View, Logits]:
     """Find the object from its prompts. After clicks alone, look again in a view that suits its size."""
     boxed, given = any(prompt.box for prompt in prompts), _points([each for each in prompts if not each.erase])[0]
     view = _View.round(given, 0 if boxed else FIRST_REACH)
-    logits = _segment(segmenter := Segmenter(), view, frame, prompts)
+    logits = _segment(segmenter := Segmenter(whole), view, frame, prompts)
     if not boxed and (logits > 0).any():
         view = _View.round(torch.cat([view.rays[torch.from_numpy(logits > 0)], given]))
-        logits = _segment(segmenter := Segmenter(), view, frame, prompts)
+        logits = _segment(segmenter := Segmenter(whole), view, frame, prompts)
     return segmenter, view, logits
 
 
 def _correct(
-    segmenter: Segmenter, view: _View, logits: Logits, frame: Frame, prompts: Sequence[Prompt]
+    segmenter: Segmenter, view: _View, logits: Logits, frame: Frame, prompts: Sequence[Prompt], whole: bool
 ) -> tuple[Segmenter, _View, Logits]:
     """Apply a frame's prompts to the mask that was tracked there. A click on the object only adds, and one off it only
     takes away. A box, or a click on an object that was lost, starts afresh.
@@ -219,7 +239,7 @@ def _correct(
     in_view = (abs(places / FLOW_SIDE - 0.5) < 0.45).all(-1)
     is_lost = logits.max() <= 0
     if any(prompt.box for prompt in prompts) or (on_object & (is_lost | ~in_view)).any():
-        return _begin(frame, prompts)
+        return _begin(frame, prompts, whole)
 
     places, on_object = places[in_view], on_object[in_view]
     columns, rows = places.round().astype(int).T

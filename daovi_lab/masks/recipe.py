@@ -68,14 +68,14 @@ class Recipe(Checked):
 
     @model_validator(mode="before")
     @classmethod
-    def _has_shadows_from_version_3(cls, fields: Any) -> Any:
+    def _reads_clicks_as_its_version_did(cls, fields: Any) -> Any:
         """An earlier file keeps the holes that it had."""
         if not (
             isinstance(fields, dict) and fields.get("version") in (1, 2) and isinstance(fields.get("regions"), list)
         ):
             return fields
         regions = [
-            {"shadow": False} | region if isinstance(region, dict) and region.get("prompts") else region
+            {"whole": False, "shadow": False} | region if isinstance(region, dict) and region.get("prompts") else region
             for region in fields["regions"]
         ]
         return fields | {"regions": regions}
@@ -128,13 +128,16 @@ class Recipe(Checked):
         path = Path(path).expanduser()
         if path.suffix.lower() != ".json" or path.is_dir():
             raise InputError(f"cannot write a recipe to {path}: choose a file whose name ends in .json")
-        version = max((3 if each.takes_shadow else 2 if each.prompts else 1 for each in self.regions), default=1)
+        version = max(
+            (3 if each.takes_whole or each.takes_shadow else 2 if each.prompts else 1 for each in self.regions),
+            default=1,
+        )
 
         def encoded(left_out: dict[str, Any]) -> bytes:
             regions = [region.model_dump(exclude=left_out, exclude_none=True) for region in self.regions]
             return _as_json(self.model_dump(exclude_none=True) | {"version": version, "regions": regions})
 
-        newer: dict[str, Any] = {} if version == 3 else {"shadow": True, "track": {"shadows"}}
+        newer: dict[str, Any] = {} if version == 3 else {"whole": True, "shadow": True, "track": {"shadows"}}
         if len(data := encoded(newer)) > MAX_FILE_BYTES:  # tracks can be found again
             data = encoded(newer | {"track": True})
         if len(data) > MAX_FILE_BYTES:

@@ -195,6 +195,7 @@ class Region(Checked):
     name: str = Field(default="", max_length=200)
     shapes: list[Shape] = Field(default=[])
     prompts: list[Prompt] | None = Field(default=None, min_length=1, max_length=1000)  # show an object to follow
+    whole: bool | None = None  # whether a click means all of that object, or its most distinct part; None: all
     shadow: bool | None = None  # whether that object takes its shadow with it; None: it does
     track: Track | None = None
     anchor: Place | None = None  # the point among the shapes that keyframes place; None: the first keyframe's centre
@@ -218,6 +219,10 @@ class Region(Checked):
         if self.prompts and all(prompt.erase for prompt in self.prompts):
             raise ValueError("has only prompts that erase: one should show the object")
         return self
+
+    @property
+    def takes_whole(self) -> bool:
+        return bool(self.prompts) and self.whole is not False
 
     @property
     def takes_shadow(self) -> bool:

@@ -130,7 +130,8 @@ def _span(region: Region, footage: Footage) -> range:
 
 def _fingerprint(region: Region, footage: Footage) -> str:
     thumbnail = media.to_eight_bits(next(footage.pictures()).small((8, 16)))[..., 1] // 16
-    return revision.digest([prompt.model_dump() for prompt in region.prompts or ()], footage.count, thumbnail.tolist())
+    prompts = [prompt.model_dump() for prompt in region.prompts or ()]
+    return revision.digest([*prompts, "whole"] if region.takes_whole else prompts, footage.count, thumbnail.tolist())
 
 
 def _is_tracked(region: Region, footage: Footage) -> bool:
@@ -161,16 +162,17 @@ def _shadows(track: Track, footage: Footage, progress: Progress) -> list[list[li
 
 def _track(region: Region, footage: Footage, progress: Progress, only: int | None) -> Track | None:
     span, start, prompts = _span(region, footage), _start(region), dict[int, list[Prompt]]()
+    whole = region.takes_whole
     for prompt in region.prompts or ():
         prompts.setdefault(prompt.frame, []).append(prompt)
     if only is not None:
         if only != start:
             return region.track
-        return Track(of="", first=only, outlines=list(follow(_frames(footage, range(only, only + 1)), prompts)))
+        return Track(of="", first=only, outlines=list(follow(_frames(footage, range(only, only + 1)), prompts, whole)))
     outlines = {}
     for times in (range(start, span.stop), range(start, span.start - 1, -1)):
         if start not in outlines or len(times) > 1:
-            for frame, outline in zip(times, follow(_frames(footage, times), prompts), strict=True):
+            for frame, outline in zip(times, follow(_frames(footage, times), prompts, whole), strict=True):
                 progress(0 if frame in outlines else 1)
                 outlines[frame] = outline
     return Track(of=_fingerprint(region, footage), first=span.start, outlines=[outlines[frame] for frame in span])

@@ -27,7 +27,7 @@ def passer_by(speed=0.0, darkness=0.55):
     clip = []
     for t in range(COUNT):
         places = ((each * 40 + 320).astype("f4") for each in (across, ahead + speed * t))
-        clean = np.where(y > 0.2, cv2.remap(paving, *places, cv2.INTER_LINEAR), 200)[..., None] * [1, 0.95, 0.9]
+        clean = np.where(y > 0.2, cv2.remap(paving, *places, cv2.INTER_LINEAR), 150)[..., None] * [1, 0.95, 0.9]
         along = ahead - 0.13 * (t - COUNT / 2)
         body = (y > 0) & (np.hypot(across - 1.3, along) < 0.3)
         shadow = (y > 0) & (np.hypot((across - 0.8) / 2, along) < 0.2) & ~body
@@ -66,7 +66,7 @@ def test_a_shadow_that_stays_is_not_fetched_into_the_hole():
 
 def test_a_clicked_object_takes_its_shadow_which_is_saved_and_can_be_left(tmp_path, monkeypatch):
     frames, _, body, shadow = passer_by()
-    monkeypatch.setattr(tracking, "follow", lambda clip, _: (following.outlines_of(body[t]) for t, _ in clip))
+    monkeypatch.setattr(tracking, "follow", lambda clip, *_: (following.outlines_of(body[t]) for t, _ in clip))
     footage, recipe = media.from_array(frames), Recipe.parse({"grow": 0, "regions": [{"prompts": [{"point": [0, 0]}]}]})
     assert masks.frames_to_track(recipe, footage) == 2 * COUNT
     masks.tracked(recipe, footage).save(tmp_path / "mask.json")
@@ -77,12 +77,13 @@ def test_a_clicked_object_takes_its_shadow_which_is_saved_and_can_be_left(tmp_pa
     alone = np.stack(list(masks.holes_of(footage, saved, None, None, shadows=False)))
     assert area(alone & shadow) < 0.1 * area(shadow)
     saved.without_shadows().save(tmp_path / "alone.json")
-    assert "shadow" not in (tmp_path / "alone.json").read_text()
     assert np.array_equal(Recipe.load(tmp_path / "alone.json").masks(SIZE, COUNT), alone)
 
 
-def test_a_recipe_of_version_2_asks_for_no_shadow_even_without_its_track():
+def test_a_recipe_of_version_2_asks_for_no_shadow_even_without_its_track(tmp_path):
     fields = json.loads((RELEASED / "version-2.json").read_text())
     fields["regions"] = [region | {"track": None} for region in fields["regions"] if "prompts" in region]
-    assert not any(region.takes_shadow for region in Recipe.parse(fields).regions)
+    Recipe.parse(fields).save(tmp_path / "again.json")
+    assert Recipe.load(tmp_path / "again.json").version == 2 and "shadow" not in (tmp_path / "again.json").read_text()
+    assert not any(region.takes_whole or region.takes_shadow for region in Recipe.parse(fields).regions)
     assert all(region.takes_shadow for region in Recipe.parse(fields | {"version": 3}).regions)

@@ -42,7 +42,7 @@ def test_a_box_is_followed_over_a_pole_saved_and_replayed_without_the_model(tmp_
     recipe.save(tmp_path / "ball.json")
     assert json.loads((tmp_path / "ball.json").read_text())["version"] == 3
 
-    monkeypatch.setattr(following, "Segmenter", lambda: pytest.fail("tracked again"))
+    monkeypatch.setattr(following, "Segmenter", lambda *_: pytest.fail("tracked again"))
     assert (dl.inpaint(frames, tmp_path / "ball.json", method="telea").holes == holes).all()
     with pytest.raises(pytest.fail.Exception):
         dl.inpaint(frames[::-1], tmp_path / "ball.json", method="telea")
@@ -134,7 +134,7 @@ def test_an_octant_is_an_eighth_of_the_sphere():
 
 @pytest.mark.parametrize("name", ["version-1", "version-2"])
 def test_a_released_recipe_gives_the_holes_that_it_gave_without_the_model(name, monkeypatch):
-    monkeypatch.setattr(following, "Segmenter", lambda: pytest.fail("tracked again"))
+    monkeypatch.setattr(following, "Segmenter", lambda *_: pytest.fail("tracked again"))
     frames = np.asarray(Image.open(RELEASED / "frames.png")).reshape(4, 64, 128, 3)
     holes = dl.inpaint(frames, RELEASED / f"{name}.json", method="telea").holes
     assert (np.vstack(holes) == np.asarray(Image.open(RELEASED / f"{name}-holes.png"))).all()

@@ -142,8 +142,9 @@ class Editor {
     this.makePresent();
     const { prompts, track } = this.region;
     const stale = track && { ...track, of: "" }; // it shows until the new one comes
-    const shadow = this.region.shadow ?? true;
-    this.changeRegion({ prompts: [...(prompts ?? []), { frame: this.frame, ...prompt }], shadow, track: stale }).commit();
+    const added = [...(prompts ?? []), { frame: this.frame, ...prompt }];
+    const [whole, shadow] = [this.region.whole ?? true, this.region.shadow ?? true];
+    this.changeRegion({ prompts: added, whole, shadow, track: stale }).commit();
   }
 
   /** Give regions what was found for their prompts. */
