@@ -26,12 +26,14 @@ Array = NDArray[Any]
 NEAR_GROUND = math.cos(math.radians(72))  # n·a; nearer the horizon the ground is too foreshortened to track
 TOLERANCES = (3.0, 1.5, 1.0, 0.6, 0.4, 0.4)  # pixels: the scale of the robust loss, in each Gauss-Newton step
 EPIPOLAR_WEIGHT = 0.2  # of a corner at any depth, beside one on the ground
+ACCELERATION = 0.004  # camera heights: how far a frame is likely to be from where a steady speed would put it
 FIRST_TILT, TILT_A_KEYFRAME = 0.2, 0.004  # radians: how uncertain the normal is at first, and how fast it may change
 MAX_TILT = math.radians(45)  # from the pole; beyond this the plane is probably a wall
 KEYFRAME_TRAVEL, KEYFRAME_AGE = 0.2, 15  # camera heights and frames, after which corners are found anew
 WINDOW = 11  # pixels across the patch round a corner
 CORNERS = 250  # on the ground, and as many elsewhere
 FEWEST_CORNERS = 20
+MATCHES = 3  # a frame is matched again, with a better warp, while the motion is far from what was expected
 
 
 @dataclass(frozen=True)
@@ -73,49 +75,68 @@ def _unit(vectors: Array) -> Array:
     return vectors / np.sqrt(_dot(vectors, vectors) + 1e-18)[..., None]
 
 
-def fit_plane_motion(
-    starts: Array, ends: Array, guess: PlaneMotion, prior: tuple[Array, Array], pixel: float
-) -> tuple[PlaneMotion, Array, Array]:
+@dataclass(frozen=True)
+class Fit:
+    motion: PlaneMotion
+    covariance: Array  # (3, 3), of the normal
+    on_plane: Array  # (N,): the corners that move like the plane
+    with_parallax: Array  # (N,): those that clearly move, and as a rigid scene would
+
+
+def fit_plane_motion(starts: Array, ends: Array, guess: PlaneMotion, prior: tuple[Array, Array], pixel: float) -> Fit:
     """The motion that takes directions `starts` to `ends` (N, 3), by robust Gauss-Newton steps from a `guess`.
 
-    `prior` is the expected normal and its covariance (3, 3), and `pixel` the angle of a pixel. The result comes with
-    the new covariance, and with how well each corner moves like the plane (N,), from 0 to 1.
+    `prior` is the expected normal and its covariance (3, 3), and `pixel` the angle of a pixel.
     """
-    motion, (expected, covariance) = guess, prior
+    motion, (expected, covariance), noise = guess, prior, 0.0
     information = np.linalg.inv(covariance)
-    for step, tolerance in enumerate(TOLERANCES):
+    for step, pixels in enumerate(TOLERANCES):
+        tolerance = max(pixels * pixel, 2 * noise)  # real lenses are not as exact as the model
+        errors = _Errors(starts, ends, motion, tolerance)
         if step == 1:  # the rotation is now roughly known
-            motion = _vote_on_travel(starts, ends, motion, pixel)
-        hessian, gradient, on_plane = _normal_equations(starts, ends, motion, tolerance * pixel)
+            voted = _Errors(starts, ends, _vote_on_travel(starts, ends, motion, pixel), tolerance)
+            errors = voted if voted.rigid.sum() > 0.9 * errors.rigid.sum() else errors  # the whole scene has a veto
+        motion, noise = errors.motion, float(np.median(abs(errors.residuals[0]))) * tolerance
+        hessian, gradient = errors.normal_equations()
         hessian[6:, 6:] += information + 1e8 * np.outer(motion.normal, motion.normal)  # n keeps its length
         gradient[6:] += information @ (motion.normal - expected)
-        hessian += 100 * np.eye(9)  # what the corners leave open stays as it was guessed
+        # What the corners leave open stays near the guess, unless that is far off.
+        surprise = motion.travel - guess.travel
+        steadiness = 1 / (ACCELERATION**2 + surprise @ surprise / 16)
+        hessian[:6, :6] += steadiness * np.eye(6)
+        gradient[3:6] += steadiness * surprise
         spin, travel, tilt = np.linalg.solve(hessian, -gradient).reshape(3, 3)
         rotation = motion.rotation @ cv2.Rodrigues(-spin)[0]
         motion = PlaneMotion(rotation, motion.travel + travel, _unit(motion.normal + tilt))
-    return motion, np.linalg.inv(hessian)[6:, 6:], on_plane
+    moves = np.linalg.norm(ends @ motion.rotation - starts, axis=1) > 4 * tolerance
+    return Fit(motion, np.linalg.inv(hessian)[6:, 6:], errors.on_plane > 0.2, moves & (errors.rigid > 0.2))
 
 
-def _normal_equations(starts: Array, ends: Array, motion: PlaneMotion, tolerance: float) -> tuple[Array, Array, Array]:
-    """JᵀWJ (9, 9) and JᵀWr (9,) for changes of R, t and n, and each corner's robust weight as part of the plane."""
-    unturned, height = ends @ motion.rotation, starts @ motion.normal
-    # Each corner has two residuals: across its epipolar line, and along it. Only the second depends on its depth.
-    heading = motion.travel if motion.travel.any() else motion.normal
-    across = _unit(_cross(heading, starts))
-    on_plane = starts - np.maximum(height, 0)[:, None] * motion.travel
-    distance = np.sqrt(_dot(on_plane, on_plane))
-    along = _cross(across, on_plane) / distance[:, None]
-    axes = np.stack([across, along])  # (2, N, 3)
-    residuals = _dot(axes, unturned) / tolerance
+class _Errors:
+    """Each corner has two residuals: across its epipolar line, and along it. Only the second depends on its depth."""
 
-    agrees = (1 + (residuals**2).sum(0)) ** -2 * (height > NEAR_GROUND)
-    weights = np.stack([agrees + EPIPOLAR_WEIGHT / (1 + residuals[0] ** 2) ** 2, agrees])
-    depths = np.stack([agrees * height + (1 - agrees) * motion.inverse_depths(starts, ends), height])
-    by_travel = axes * (depths / distance)[..., None]
-    by_tilt = starts * (axes @ motion.travel / distance)[..., None]
-    jacobian = np.concatenate([_cross(unturned, axes), by_travel, by_tilt], -1).reshape(-1, 9) / tolerance
-    weighted = jacobian.T * weights.ravel()
-    return weighted @ jacobian, weighted @ residuals.ravel(), agrees
+    def __init__(self, starts: Array, ends: Array, motion: PlaneMotion, tolerance: float) -> None:
+        self.starts, self.ends, self.motion, self.tolerance = starts, ends, motion, tolerance
+        self.inverse_depths = starts @ motion.normal  # if the corners lay on the plane
+        expected = starts - np.maximum(self.inverse_depths, 0)[:, None] * motion.travel
+        self.distances = np.sqrt(_dot(expected, expected))
+        across = _unit(_cross(motion.travel if motion.travel.any() else motion.normal, starts))
+        self.axes = np.stack([across, _cross(across, expected) / self.distances[:, None]])  # (2, N, 3)
+        self.residuals = _dot(self.axes, ends @ motion.rotation) / tolerance
+        # The weights (N,) of the Geman-McClure loss.
+        self.rigid = (1 + self.residuals[0] ** 2) ** -2
+        self.on_plane = (1 + (self.residuals**2).sum(0)) ** -2 * (self.inverse_depths > NEAR_GROUND)
+
+    def normal_equations(self) -> tuple[Array, Array]:
+        """JᵀWJ (9, 9) and JᵀWr (9,), for changes of R, t and n."""
+        motion, axes, on_plane = self.motion, self.axes, self.on_plane
+        own_depths = on_plane * self.inverse_depths + (1 - on_plane) * motion.inverse_depths(self.starts, self.ends)
+        by_spin = _cross(self.ends @ motion.rotation, axes)
+        by_travel = axes * (np.stack([own_depths, self.inverse_depths]) / self.distances)[..., None]
+        by_tilt = self.starts * (axes @ motion.travel / self.distances)[..., None]
+        jacobian = np.concatenate([by_spin, by_travel, by_tilt], -1).reshape(-1, 9) / self.tolerance
+        weighted = jacobian.T * np.concatenate([on_plane + EPIPOLAR_WEIGHT * self.rigid, on_plane])
+        return weighted @ jacobian, weighted @ self.residuals.ravel()
 
 
 def _vote_on_travel(starts: Array, ends: Array, motion: PlaneMotion, pixel: float) -> PlaneMotion:
@@ -145,6 +166,7 @@ class Step:
     homography: Array  # (3, 3)
     normal: Array  # (3,), in the later frame
     support: float  # the share of the corners near the plane's foot that move like it
+    parallax: float  # the share of all corners that show that the camera has travelled since the keyframe
 
 
 class _Frame:
@@ -177,11 +199,16 @@ class PlaneTracker:
         """The step to the next frame. None if the plane is lost, as at a cut; the tracker is then of no more use."""
         frame, last = _Frame(picture, hole), self._motion
         guess = PlaneMotion(cv2.Rodrigues(self._spin)[0] @ last.rotation, last.travel + self._speed, last.normal)
-        ends, found = self._match(frame, guess)
-        if found.sum() < FEWEST_CORNERS:
-            return None
-        starts, pixel = self._starts[found], math.pi / self._size[0]
-        motion, covariance, on_plane = fit_plane_motion(starts, ends[found], guess, self._prior, pixel)
+        for _ in range(MATCHES):
+            ends, found = self._match(frame, guess)
+            if found.sum() < FEWEST_CORNERS:
+                return None
+            starts, pixel = self._starts[found], math.pi / self._size[0]
+            fit = fit_plane_motion(starts, ends[found], guess, self._prior, pixel)
+            surprise, guess = np.linalg.norm(fit.motion.travel - guess.travel), fit.motion
+            if surprise < 2 * pixel:
+                break
+        motion = fit.motion
         normal, height = motion.rotation @ motion.normal, 1 - motion.travel @ motion.normal
         if normal @ self._pole < math.cos(MAX_TILT) or not 0.5 < height < 2:
             return None
@@ -191,12 +218,12 @@ class PlaneTracker:
         self._inverse_depths = np.maximum(self._starts @ motion.normal, 0)
         self._inverse_depths[found] = motion.inverse_depths(starts, ends[found])
         nearness = np.where(starts @ motion.normal > NEAR_GROUND, starts @ motion.normal, 0) ** 2
-        support = (on_plane > 0.2) @ nearness / (nearness.sum() + 2)  # a handful of corners prove little
+        support = fit.on_plane @ nearness / (nearness.sum() + 2)  # a handful of corners prove little
         if np.linalg.norm(motion.travel) > KEYFRAME_TRAVEL or self._age >= KEYFRAME_AGE:
             self._speed = motion.rotation @ self._speed / height
-            covariance = motion.rotation @ covariance @ motion.rotation.T + TILT_A_KEYFRAME**2 * np.eye(3)
+            covariance = motion.rotation @ fit.covariance @ motion.rotation.T + TILT_A_KEYFRAME**2 * np.eye(3)
             self._set_keyframe(frame, normal, covariance)
-        return Step(motion.homography @ np.linalg.inv(last.homography), normal, float(support))
+        return Step(motion.homography @ np.linalg.inv(last.homography), normal, float(support), float(fit.with_parallax.mean()))
 
     def _set_keyframe(self, frame: _Frame, normal: Array, covariance: Array) -> None:
         self._key, self._age, self._prior = frame, 0, (normal, covariance)
@@ -236,7 +263,7 @@ class PlaneTracker:
             self._corners,
             expected,
             winSize=(WINDOW, WINDOW),
-            maxLevel=2,
+            maxLevel=3,
             criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.02),
             flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
         )

@@ -26,7 +26,7 @@ SHARPNESS = 8  # a view's weight is this power of the cosine of its angle to the
 SAME_COLOUR = 0.05  # views that differ by more probably show something that is not the ground
 FAINT = 0.04  # a view with less of a cell's weight is not worth reading at full size
 FAINT_DETAIL = 0.02  # says nothing about motion
-RIDING = 0.15  # a cell starts to count as riding when detail correlates this much better in place than on the ground
+RIDING = 0.25  # a cell starts to count as riding when detail correlates this much better in place than on the ground
 DARK = 0.02  # is added before colours are divided
 _RADIUS = math.tan(WIDEST / 2)
 
@@ -102,6 +102,11 @@ class View:
         hidden = (coarse[..., 3] < 0.5) & inside
         clearance = cv2.distanceTransform((inside & ~hidden).view(np.uint8), cv2.DIST_L2, 3)
         return cls(pixels, np.dstack([colours_of(coarse), ((clearance - 0.5) / FEATHER).clip(0, 1)]), hidden)
+
+    @property
+    def hole_radius(self) -> float:
+        """The angle of the cap that has the hole's area in the chart."""
+        return 2 * math.atan(2 * _RADIUS * math.sqrt(self.hidden.mean() / math.pi))
 
     @cached_property
     def _detail(self) -> Array:

@@ -6,7 +6,7 @@ into the past and the future, corrects the flow's drift from what they fetch, fo
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
@@ -20,6 +20,7 @@ from .. import sphere
 from .._support.settings import PAPER_EPSILON
 from .._support.threads import parallel_map, while_wanted
 from ..motion import LEVEL, Motion, brightness, geodesic_error, lucas_kanade, warp
+from ..nets import feature_size
 from ..sphere import Size, size_of
 
 HIDDEN = 0.25  # a spot is hidden while more than this share of it lies in a hole
@@ -190,6 +191,9 @@ FRAMES_PER_EPSILON = 3.0  # a forward-backward error of ε costs a source as muc
 BROKEN = 25.0  # once its errors sum to this many ε, a chain starts to give way to the invented fill
 FADE = 4  # frames over which a source fades out at the end of its reach
 
+STANDING = 0.12  # rows a frame; a slower flow is noise
+CLEAR_EDGE = 15 * LEVEL  # a gradient that gives a pixel half its say in whether the camera stands
+
 DRIFT_PASSES = 2
 DRIFT_NOISE = 5 * LEVEL  # a difference in brightness that says nothing about drift
 DRIFT_DAMPING = 0.2  # the weight of the prior that there is none
@@ -225,6 +229,8 @@ def find_sources(
     ring = RING * 180 / shot.holes.shape[1]
     wanted = parallel_map(lambda hole: sphere.grow(hole, ring).flatten().nonzero()[:, 0], shot.holes)
     for_targets = [pixels if t in targets else pixels[:0] for t, pixels in enumerate(wanted)]
+    pin = _pin_still_holes(shot)
+    shot = replace(shot, motion=pin(shot.motion))
     if passes == 0:
         sources = trace(shot, for_targets, reach)
         return sources, sources
@@ -234,8 +240,26 @@ def find_sources(
     uncorrected = trace(corrected, wanted, reach, directions)
     for done in range(passes):
         sources = uncorrected if done == 0 else trace(corrected, wanted, reach, directions)
-        corrected = replace(corrected, motion=correct_drift(corrected, sources))
+        corrected = replace(corrected, motion=pin(correct_drift(corrected, sources)))
     return uncorrected, trace(replace(shot, motion=corrected.motion), for_targets, reach)
+
+
+def _pin_still_holes(shot: Shot) -> Callable[[Motion], Motion]:
+    """A function that stops the flow in what is always hidden, in the steps when most of its surroundings stand still.
+
+    Otherwise a passer-by's flow spreads into a tripod's cap, and chains fetch the boots as if they were the floor.
+    """
+    always, flow_size = shot.holes.all(0), size_of(shot.motion.forward)
+    if not always.any():
+        return lambda motion: motion
+    size = sphere.coarse_size(feature_size(size_of(always)))
+    speed = sphere.length(sphere.resize(shot.motion.forward, size).movedim(1, -1)) * (len(always) / math.pi)
+    grey = torch.stack([sphere.resize(brightness(frame), size) for frame in shot.frames[:-1]])
+    texture = sum(gradient**2 for gradient in sphere.gradients(grey))  # without it the flow is only noise
+    weight = (sphere.resize(shot.holes[:-1], size) < 0.01) * texture / (texture + CLEAR_EDGE**2)
+    still = sphere.interpolate((speed[:, None] < STANDING).float(), weight[:, None], power=2)
+    pinned = (sphere.resize(still, flow_size) > 0.5) & (sphere.resize(always, flow_size) > 0)
+    return lambda motion: Motion(motion.forward * ~pinned, motion.backward * ~pinned)
 
 
 def weigh_sources(sides: PastAndFuture, reach: int, epsilon: float) -> tuple[Tensor, Tensor]:

@@ -13,9 +13,10 @@ import numpy as np
 
 from .. import masks, media
 from ..media import Hole, Picture
-from ..motion.ground import Array, PlaneTracker
+from ..motion.ground import KEYFRAME_AGE, Array, PlaneTracker, Step
 from ..sphere import Size
 from .frames import Frames, as_picture, blank
+from .method import MAX_REACH
 from .mosaic import Mosaic, View, chart_axes
 
 TRACKING_HEIGHT = 320  # rows, at most
@@ -24,7 +25,11 @@ VIEWS_EACH_WAY = 16
 FRAMES_AHEAD = 300  # how far the search for those views goes
 COMPARED = 3  # views each way, with which a view is compared to find what rides with the camera
 FEWEST_VIEWS = 3
-SUPPORT = 0.15  # the least share of the corners round the hole that must move like the plane
+# The plane is used if this share of the corners round the hole moves like it:
+SUPPORT = 0.35
+# There is always ground, though not always a ceiling. So less will do if the camera surely travels, and the ground
+# stays hidden for longer than flow can follow it:
+WEAK_SUPPORT, PARALLAX = 0.04, 0.3
 
 
 @dataclass
@@ -34,7 +39,8 @@ class _Stop:
     view: View
     to_previous: Array  # (3, 3)
     gain: Array  # (3,): to the previous view's light
-    support: float  # on the way here
+    steps: list[Step]  # the last few on the way here
+    index: int  # of its frame
     path: "_Path"
     number: int
 
@@ -43,6 +49,7 @@ class _Stop:
 class _Path:
     """The stops between two losses of the plane."""
 
+    is_ground: bool  # and not a ceiling
     stops: dict[int, _Stop] = field(default_factory=dict)
     mosaics: dict[int, Mosaic | None] = field(default_factory=dict)
 
@@ -58,7 +65,7 @@ class _Path:
 
     def _build(self, number: int) -> Mosaic | None:
         stops = [stop for n, stop in self.stops.items() if abs(n - number) <= VIEWS_EACH_WAY]
-        if len(stops) < FEWEST_VIEWS or np.median([stop.support for stop in stops[1:]]) < SUPPORT:
+        if len(stops) < FEWEST_VIEWS or not _is_plane(stops, self.stops[number].view, is_ground=self.is_ground):
             return None
         to_first, gains = [np.eye(3)], [np.ones(3, np.float32)]
         for stop in stops[1:]:
@@ -67,6 +74,17 @@ class _Path:
         own = number - stops[0].number
         homographies = np.linalg.inv(np.stack(to_first)) @ to_first[own]
         return Mosaic.of([stop.view for stop in stops], homographies, np.stack(gains) / gains[own], own)
+
+
+def _is_plane(stops: list[_Stop], view: View, *, is_ground: bool) -> bool:
+    """Whether the visible pixels say that the plane will fill the hole of a `view` better than flow would."""
+    # The steps that are farthest from their keyframes tell a plane from other surfaces best.
+    support = np.median([min(step.support for step in stop.steps) for stop in stops[1:]])
+    parallax = np.median([max(step.parallax for step in stop.steps) for stop in stops[1:]])
+    speed = SPACING * (len(stops) - 1) / (stops[-1].index - stops[0].index)
+    frames_hidden = 2 * math.tan(view.hole_radius) / speed
+    only_hope = is_ground and frames_hidden > MAX_REACH and parallax > PARALLAX
+    return bool(support > (WEAK_SUPPORT if only_hope else SUPPORT))
 
 
 @dataclass(frozen=True)
@@ -98,7 +116,7 @@ def tracking_size(size: Size) -> Size:
 
 
 def _poses(frames: Frames, first: int, pole: Array) -> Iterator[_Pose]:
-    tracker, pose, supports = None, None, []
+    tracker, pose, steps = None, None, deque[Step](maxlen=KEYFRAME_AGE)
     for index, (frame, hole) in enumerate(frames, first):
         picture = as_picture(frame)
         size = tracking_size(picture.size)
@@ -107,20 +125,21 @@ def _poses(frames: Frames, first: int, pole: Array) -> Iterator[_Pose]:
         step = tracker.step(small, small_hole) if tracker else None
         if step and pose:
             pose = _Pose(index, pose.stop, pose.to_stop @ np.linalg.inv(step.homography), step.normal)
-            supports.append(step.support)
+            steps.append(step)
             if _distance(pose.to_stop, pose.normal) > SPACING:
-                pose, supports = _with_new_stop(pose, picture, hole, min(supports[-5:])), []
+                pose = _with_new_stop(pose, picture, hole, list(steps))
+                steps.clear()
         else:
             tracker, axes = PlaneTracker(pole, small, small_hole), chart_axes(pole)
-            stop = _Stop(View.of(picture, hole, axes), np.eye(3), np.ones(3), 0, _Path(), 0)
+            stop = _Stop(View.of(picture, hole, axes), np.eye(3), np.ones(3), [], index, _Path(is_ground=pole[1] > 0), 0)
             stop.path.stops[0], pose = stop, _Pose(index, stop, axes, pole)
         yield pose
 
 
-def _with_new_stop(pose: _Pose, picture: Picture, hole: Hole, support: float) -> _Pose:
+def _with_new_stop(pose: _Pose, picture: Picture, hole: Hole, steps: list[Step]) -> _Pose:
     axes, last = chart_axes(pose.normal), pose.stop
     view, to_previous = View.of(picture, hole, axes), pose.to_stop @ axes.T
-    stop = _Stop(view, to_previous, view.gain_to(last.view, to_previous), support, last.path, last.number + 1)
+    stop = _Stop(view, to_previous, view.gain_to(last.view, to_previous), steps, pose.index, last.path, last.number + 1)
     stops, homography = stop.path.stops, np.eye(3)
     stops[stop.number] = stop
     for number in range(stop.number, max(stop.number - COMPARED, 0), -1):
@@ -147,12 +166,11 @@ class Survey:
         homographies = {number: pose.to_stop}
         if following := path.stops.get(number + 1):
             homographies[number + 1] = np.linalg.inv(following.to_previous) @ pose.to_stop
-        placed = [
+        return [
             Placed(mosaic, homography, 1 / (_distance(homography, pose.normal) + 1e-6))
             for n, homography in homographies.items()
             if (mosaic := path.mosaic(n))
         ]
-        return placed
 
     def _is_far_enough(self, index: int) -> bool:
         """Drop what lies before a frame, and say whether all that it needs has been read."""
