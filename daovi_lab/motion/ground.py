@@ -26,7 +26,7 @@ Array = NDArray[Any]
 NEAR_GROUND = math.cos(math.radians(72))  # n·a; nearer the horizon the ground is too foreshortened to track
 TOLERANCES = (3.0, 1.5, 1.0, 0.6, 0.4, 0.4)  # pixels: the scale of the robust loss, in each Gauss-Newton step
 EPIPOLAR_WEIGHT = 0.2  # of a corner at any depth, beside one on the ground
-ACCELERATION = 0.004  # camera heights: how far a frame is likely to be from where a steady speed would put it
+STEADINESS = 0.5  # the weight of the prior that the speed stays the same, in corners
 FIRST_TILT, TILT_A_KEYFRAME = 0.2, 0.004  # radians: how uncertain the normal is at first, and how fast it may change
 MAX_TILT = math.radians(45)  # from the pole; beyond this the plane is probably a wall
 KEYFRAME_TRAVEL, KEYFRAME_AGE = 0.2, 15  # camera heights and frames, after which corners are found anew
@@ -100,11 +100,8 @@ def fit_plane_motion(starts: Array, ends: Array, guess: PlaneMotion, prior: tupl
         hessian, gradient = errors.normal_equations()
         hessian[6:, 6:] += information + 1e8 * np.outer(motion.normal, motion.normal)  # n keeps its length
         gradient[6:] += information @ (motion.normal - expected)
-        # What the corners leave open stays near the guess, unless that is far off.
-        surprise = motion.travel - guess.travel
-        steadiness = 1 / (ACCELERATION**2 + surprise @ surprise / 16)
-        hessian[:6, :6] += steadiness * np.eye(6)
-        gradient[3:6] += steadiness * surprise
+        hessian[:6, :6] += STEADINESS / tolerance**2 * np.eye(6)  # what the corners leave open stays near the guess
+        gradient[3:6] += STEADINESS / tolerance**2 * (motion.travel - guess.travel)
         spin, travel, tilt = np.linalg.solve(hessian, -gradient).reshape(3, 3)
         rotation = motion.rotation @ cv2.Rodrigues(-spin)[0]
         motion = PlaneMotion(rotation, motion.travel + travel, _unit(motion.normal + tilt))
@@ -223,7 +220,9 @@ class PlaneTracker:
             self._speed = motion.rotation @ self._speed / height
             covariance = motion.rotation @ fit.covariance @ motion.rotation.T + TILT_A_KEYFRAME**2 * np.eye(3)
             self._set_keyframe(frame, normal, covariance)
-        return Step(motion.homography @ np.linalg.inv(last.homography), normal, float(support), float(fit.with_parallax.mean()))
+        return Step(
+            motion.homography @ np.linalg.inv(last.homography), normal, float(support), float(fit.with_parallax.mean())
+        )
 
     def _set_keyframe(self, frame: _Frame, normal: Array, covariance: Array) -> None:
         self._key, self._age, self._prior = frame, 0, (normal, covariance)

@@ -257,7 +257,7 @@ def _pin_still_holes(shot: Shot) -> Callable[[Motion], Motion]:
     grey = torch.stack([sphere.resize(brightness(frame), size) for frame in shot.frames[:-1]])
     texture = sum(gradient**2 for gradient in sphere.gradients(grey))  # without it the flow is only noise
     weight = (sphere.resize(shot.holes[:-1], size) < 0.01) * texture / (texture + CLEAR_EDGE**2)
-    still = sphere.interpolate((speed[:, None] < STANDING).float(), weight[:, None], power=2)
+    still = sphere.interpolate((speed[:, None] < STANDING).float(), weight[:, None], power=2, core=size[0] / 3)
     pinned = (sphere.resize(still, flow_size) > 0.5) & (sphere.resize(always, flow_size) > 0)
     return lambda motion: Motion(motion.forward * ~pinned, motion.backward * ~pinned)
 

@@ -131,7 +131,9 @@ def _poses(frames: Frames, first: int, pole: Array) -> Iterator[_Pose]:
                 steps.clear()
         else:
             tracker, axes = PlaneTracker(pole, small, small_hole), chart_axes(pole)
-            stop = _Stop(View.of(picture, hole, axes), np.eye(3), np.ones(3), [], index, _Path(is_ground=pole[1] > 0), 0)
+            stop = _Stop(
+                View.of(picture, hole, axes), np.eye(3), np.ones(3), [], index, _Path(is_ground=pole[1] > 0), 0
+            )
             stop.path.stops[0], pose = stop, _Pose(index, stop, axes, pole)
         yield pose
 
