@@ -31,7 +31,6 @@ DOWN = np.array([0.0, 1.0, 0.0])
 BLACK = 0.04  # is added before the logarithm, so that noise in the dark does not count
 # Darkening is measured as a logarithm: 0.1 is about 10%.
 FAINTEST = 0.1
-DEEPEST = 2.0
 SAME_GROUND = 0.4  # the least share of the ground that must look the same in two frames; else they are not aligned
 HUE = 0.3  # how much the channels' darkening may differ, over their mean
 TOUCHING = 3.0  # degrees between a shadow and its object
@@ -177,7 +176,7 @@ def _darkened(own: Floats, lit: Floats, error: Floats, on_ground: Hole, touching
     change, grey, lit_grey = lit - own, _grey(own), _grey(lit)
     darkening = lit_grey - grey
     hue = np.maximum(abs(change[..., 0] - change[..., 2]), abs(change[..., 1] - darkening))
-    possible = on_ground & (hue < HUE * darkening + FAINTEST) & (darkening < DEEPEST)
+    possible = on_ground & (hue < HUE * darkening + FAINTEST)
     # An edge that is a pixel out of line looks darkened too, but not against the darkest pixel near it.
     certain = np.minimum(cv2.erode(np.where(lit_grey > _HIDDEN, lit_grey, np.float32(0)), _SQUARE) - grey, darkening)
     core = possible & (certain > np.maximum(FAINTEST, NOISE * error))
