@@ -21,8 +21,9 @@ import sys
 from daovi_lab import stereo
 recording = stereo.open_rig(sys.argv[1])
 finder = stereo.DepthFinder(recording.rig, stereo.load_method(), band=45)
+depth = None
 for name in recording.names[: int(sys.argv[2])]:
-    finder(recording.images(name))
+    depth = finder(recording.images(name), depth)
 """
 
 
@@ -73,12 +74,13 @@ def rigs(folder: Path, _: Namespace) -> Iterator[Row]:
         stereo.write_rig(folder / f"rig-{side}", [captures[side]] * 5)
     rig, images, unit, beside = captures[800].rig, captures[800].images, 0.0, "`sweep` on the band"
     for name in ("sweep", "romnistereo", "sweepnet", "omnimvs"):
-        seconds = timed(partial(stereo.DepthFinder(rig, stereo.load_method(name), band=45), images), 3)
+        finder = stereo.DepthFinder(rig, stereo.load_method(name), band=45)
+        seconds = timed(partial(finder, images, finder(images)), 3)
         unit = unit or seconds
         yield Row(f"`{name}`, ±45°, a further frame", seconds, unit, beside)
     program = [sys.executable, "-c", FURTHER_FRAMES, folder / "rig-800"]
-    (first, _), (five, peak) = measured([*program, 1]), measured([*program, 5])
-    yield Row("`romnistereo`, the same with reading its files", (five - first) / 4, unit, beside, peak)
+    (two, _), (five, peak) = measured([*program, 2]), measured([*program, 5])
+    yield Row("`romnistereo`, the same with reading its files", (five - two) / 3, unit, beside, peak)
     for side in captures:
         rig_folder, work = folder / f"rig-{side}", f"5 frames of {side} pixels, the whole sphere, stitched"
         seconds, peak = command("depth", rig_folder, "-o", folder / f"out-{side}")

@@ -189,6 +189,7 @@ def depth(
     depth_width: Annotated[int | None, _setting("PIXELS", "Of the depth maps. Default: 640.")] = None,
     band: Annotated[float | None, _setting("DEGREES", "Find depth only this near the horizon. Default: 90°.")] = None,
     refine: Annotated[bool, Option("--refine", help="First correct the cameras' poses from the frames.")] = False,
+    independent: Annotated[bool, Option("--independent", help="Start no frame from the one before.")] = False,
     ply: Annotated[bool, Option("--ply", help="Write a point cloud of each frame too.")] = False,
     calibration: Calibration = None,
     unit: Unit = None,

@@ -13,7 +13,7 @@ from .nets.checkpoints import has_plugins, weights_to_start_from
 from .nets.plugins import modification, modified
 from .removal.blend_training import BlendTask
 from .stereo.pair_task import PairTask
-from .stereo.rig_task import OutlineTask, RigTask
+from .stereo.rig_task import RigTask
 from .training import CompletionTask, InpaintingTask, Task, Trained, TrainSettings, settings_for, train_with
 from .training.inpainting import ReconstructionTask
 from .training.plugins import check_plugins, own_losses
@@ -59,8 +59,6 @@ def build_task(settings: TrainSettings) -> Task:
             weights = weights_to_start_from(settings.start, network)
         needed = network.state_dict()
         given = [f"{name}." for name in ("flow_completion", "depth_completion") if getattr(settings, name)]
-        if not any(name.startswith("outlines.") for name in weights):
-            given.append("outlines.")  # that stage is added to a network that was trained without it
         for name in (name for name in needed if not name.startswith(tuple(given))):
             if name not in weights or weights[name].shape != needed[name].shape:
                 raise InputError(f"{settings.start} is another model than this run's: it has no weights for {name}")
@@ -68,10 +66,6 @@ def build_task(settings: TrainSettings) -> Task:
         network.load_state_dict(needed)
     if isinstance(network, nets.Completion) and isinstance(design, nets.CompletionArchitecture):
         return CompletionTask(network, design)
-    if isinstance(network, nets.RomniStereo) and isinstance(design, nets.RigArchitecture) and design.outlines:
-        if not settings.start:
-            raise InputError("model.outlines trains only the last stage: set start to a trained RomniStereo")
-        return OutlineTask(network, design)
     if isinstance(network, nets.RigMethod) and isinstance(design, nets.RigArchitecture):
         return RigTask(network, design)
     if isinstance(network, nets.Raft) and isinstance(design, nets.PairArchitecture):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from ..nets import RigMethod
 from ..nets.stereo.matching import INDICES
 from ..sphere import Window
 from ..sphere.sweep import WIDTH_STEP
+from .indexed import IndexedSweep
 from .rig import Rig, Views
 
 WIDTH, WIDEST = 640, 1280
@@ -51,9 +53,19 @@ class Chart:
         return self._views([images[index] for index in self.order])[None].to(self.sweep.grid.device)
 
     @torch.no_grad()
-    def __call__(self, images: Sequence[Tensor]) -> Tensor:
-        """Inverse depth (h, w) in 1/m."""
-        return (self.method(self.views(images), self.sweep)[0].cpu() / self.rig.min_depth).clamp(0, self._limit)
+    def __call__(self, images: Sequence[Tensor], previous: Tensor | None = None) -> Tensor:
+        """Inverse depth (h, w) in 1/m. In a video, `previous` is that of the frame before."""
+        views = self.views(images)
+        if previous is None or not self.method.further_iterations:
+            nearness = self.method(views, self.sweep)
+        else:
+            nearness = self.method.follow(views, self._indexed, previous[None].to(views.device) * self.rig.min_depth)
+        return (nearness[0].cpu() / self.rig.min_depth).clamp(0, self._limit)
+
+    @cached_property
+    def _indexed(self) -> IndexedSweep:
+        """It takes longer to make than it saves on one frame, so only a video gets it."""
+        return IndexedSweep.for_views(self.sweep, self._views.window.widened.size)
 
 
 class DepthFinder:
@@ -77,17 +89,24 @@ class DepthFinder:
             share = ((latitudes * pitch / 90 - (90 - CAP)) / (BAND - 90 + CAP) * 2 - 0.5).clamp(0, 1)
             self.caps.append((Chart(rig.turned(turn), self._cap_window, method, device), turn, share))
 
-    def _placed(self, chart: Chart, window: Window, images: Sequence[Tensor]) -> Tensor:
+    def _placed(self, chart: Chart, window: Window, images: Sequence[Tensor], previous: Tensor | None) -> Tensor:
         """(2, H, W): a chart's answer where it has one, and 1 there."""
         whole = torch.zeros(2, *self.size)
-        whole[:, *window.slices] = torch.stack([chart(images) * chart.known, chart.known])
+        whole[:, *window.slices] = torch.stack([chart(images, previous) * chart.known, chart.known])
         return whole
 
-    def __call__(self, images: Sequence[Tensor]) -> Tensor:
-        """From a picture (3, H, W) of each camera: (h, 2h) in 1/m, NaN where unknown."""
-        found = self._placed(self.horizon, self.window, images)
+    def __call__(self, images: Sequence[Tensor], previous: Tensor | None = None) -> Tensor:
+        """From a picture (3, H, W) of each camera: (h, 2h) in 1/m, NaN where unknown.
+
+        In a video, give the answer for the `previous` frame too. The shipped RomniStereo then needs fewer updates.
+        """
+        before = None if previous is None else previous[self.window.slices]
+        found = self._placed(self.horizon, self.window, images, before)
         for chart, turn, share in self.caps:
-            found = torch.lerp(found, sphere.rotate(self._placed(chart, self._cap_window, images), turn.T), share)
+            if previous is not None:
+                before = sphere.look(previous[None], self._cap_window.directions(), turn, "nearest")[0]
+            cap = self._placed(chart, self._cap_window, images, before)
+            found = torch.lerp(found, sphere.rotate(cap, turn.T), share)
         return (found[0] / found[1]).where((found[1] > 0.5) & ~self._outside, torch.nan)
 
 

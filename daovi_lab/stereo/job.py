@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-import numpy as np
+import torch
 from PIL import Image
 from pydantic import Field
 from torch import Tensor
@@ -46,6 +46,7 @@ class DepthSettings(RigOptions):
     depth_width: int = WIDTH
     band: float = Field(90, ge=10, le=90)
     refine: bool = False
+    independent: bool = False
     ply: bool = False
     device: str = "cpu"
 
@@ -123,11 +124,17 @@ def rig_depth(
         rig, method = _final_rig(recording, chosen), load_method(chosen.method, chosen.checkpoint, recording.rig)
         finder = DepthFinder(rig, method, chosen.depth_width, chosen.band, usable_device(chosen.device))
         width, kept = chosen.width or min(natural_width(rig), MAX_WIDTH), _kept_frames(claim, recording, chosen)
-        due = [name for name in recording.names if not _file(kept, "inverse_depth", name).exists()]
+        inverse, known = None, []
         try:
-            for name in tqdm(due, unit="frame", disable=not progress, leave=False):
-                _write_frame(kept, name, finder, rig, recording.images(name), width, ply=chosen.ply)
-                claim.resumable = True
+            for name in tqdm(recording.names, unit="frame", disable=not progress, leave=False):
+                if (finished := _file(kept, "inverse_depth", name)).exists():
+                    inverse = torch.tensor(read_values(finished))
+                else:
+                    images = recording.images(name)
+                    inverse = finder(images, None if chosen.independent else inverse)
+                    _write_frame(kept, name, stitch(rig, images, inverse, width), inverse, ply=chosen.ply)
+                    claim.resumable = True
+                known.append(float(inverse.isfinite().float().mean()))
         except InputError:
             claim.resumable = False  # the same job would fail in the same way
             raise
@@ -135,11 +142,10 @@ def rig_depth(
             if done := len(list(kept.glob("inverse_depth/*.tiff"))):
                 stop.add_note(f"{done} of {len(recording.names)} frames are kept. Repeat the command to go on.")
             raise
-        known = fmean(np.isfinite(read_values(_file(kept, "inverse_depth", name))).mean() for name in recording.names)
         for kind in kinds:
             (kept / kind).rename(claim.draft / kind)
     title = next((name for name, kind in _NETWORKS.items() if isinstance(method, kind)), "sweep")
-    return DepthReport(len(recording.names), title, known)
+    return DepthReport(len(recording.names), title, fmean(known))
 
 
 def _final_rig(recording: Recording, chosen: DepthSettings) -> Rig:
@@ -173,12 +179,8 @@ def _file(folder: Path, kind: str, name: str) -> Path:
     return folder / kind / f"{name}{_KINDS[kind]}"
 
 
-def _write_frame(
-    folder: Path, name: str, finder: DepthFinder, rig: Rig, images: list[Tensor], width: int, *, ply: bool
-) -> None:
+def _write_frame(folder: Path, name: str, panorama: Tensor, inverse: Tensor, *, ply: bool) -> None:
     """The depth map is written last, so it marks the frame as finished."""
-    inverse = finder(images)
-    panorama = stitch(rig, images, inverse, width)
     contents = {"panorama": media.encoded(media.to_frames(panorama), ".png")}
     if ply:
         contents["points"] = ply_file(*point_cloud(panorama, inverse))

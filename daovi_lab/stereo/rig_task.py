@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from safetensors import safe_open
@@ -12,11 +12,7 @@ from torch import Tensor
 
 from .. import sphere, stereo
 from .._support.errors import InputError
-from ..nets import RigArchitecture, RigMethod, RomniStereo
-from ..nets.checkpoints import fingerprint
-from ..nets.stereo import outlines
-from ..nets.stereo.matching import INDICES
-from ..nets.stereo.recurrent import sequence_loss
+from ..nets import RigArchitecture, RigMethod
 from ..sphere import Sweep, Window
 from ..training.clips import generated_seeds, panoramas_of, stamp
 from ..training.examples import ListedTask, Source, Tensors, recolour
@@ -24,7 +20,6 @@ from ..training.settings import Data
 from . import Capture
 
 UPENDED = 0.25  # the share of examples that look at a pole, as the charts of the caps do
-OUTLINE_SPHERES = 8  # that stage reads only the parallax from a sweep, and parallax is nearly linear in nearness
 
 
 class Sample(NamedTuple):
@@ -33,27 +28,8 @@ class Sample(NamedTuple):
     truth: Tensor  # (h, w): nearness, NaN where unknown or out of range
 
 
-class OutlineSample(NamedTuple):
-    views: Tensor
-    sweep: Sweep
-    estimate: Tensor  # (h, w): the nearness after the last update
-    truth: Tensor
-
-
 def draw_window(example: Path, random: Random, spheres: int, stride: int) -> Sample:
     """A window of 45° by 90°, mirrored and recoloured at random, with the cameras in any order that makes a ring."""
-    views, sweep, maps = _draw(example, random, spheres, stride, ["truth"])
-    return Sample(views, sweep, maps[0])
-
-
-def draw_outlines(example: Path, random: Random) -> OutlineSample:
-    """`draw_window`, with the estimate that was stored."""
-    views, sweep, maps = _draw(example, random, OUTLINE_SPHERES, outlines.STRIDE, ["estimate", "truth"])
-    return OutlineSample(views, sweep, maps[0], maps[1])
-
-
-def _draw(example: Path, random: Random, spheres: int, stride: int, names: list[str]) -> tuple[Tensor, Sweep, Tensor]:
-    """The views, the sweep, and the maps of nearness (n, h, w) with these `names`."""
     with safe_open(example, "pt") as file:
         band_rows, width = file.get_slice("truth").get_shape()
         rows, columns = width // 16 * 2, width // 8 * 2
@@ -61,18 +37,18 @@ def _draw(example: Path, random: Random, spheres: int, stride: int, names: list[
         window = Window(width, (width // 2 - band_rows) // 2 + top, left, (rows, columns))
         wide = window.widened.size
         planes = file.get_slice("views")[:, :, top : top + wide[0], left : left + wide[1]] / 255
-        maps = torch.stack([file.get_slice(name)[top : top + rows, left : left + columns] for name in names]).float()
+        truth = file.get_slice("truth")[top : top + rows, left : left + columns].float()
         positions = file.get_tensor("positions")
     planes[:, 4:] = 2 * planes[:, 4:] - 1
     if random.random() < 0.5:
-        planes, maps, positions = planes.flip(-1), maps.flip(-1), positions * torch.tensor([-1, 1, 1])
+        planes, truth, positions = planes.flip(-1), truth.flip(-1), positions * torch.tensor([-1, 1, 1])
         planes[:, 4] *= -1
         window = Window(width, window.top, width - left - columns, window.size)
     first, way = random.randrange(4), random.choice([1, -1])
     order = [(first + way * step) % 4 for step in range(4)]
     colours, valid, disc = planes[order].split([3, 1, 2], 1)
     sweep = Sweep.of(window, positions[order], torch.linspace(0, 1, spheres), torch.cat([disc, valid], 1), stride)
-    return torch.cat([recolour(colours, random) * valid, valid], 1), sweep, maps.where(maps <= 1, torch.nan)
+    return Sample(torch.cat([recolour(colours, random) * valid, valid], 1), sweep, truth.where(truth <= 1, torch.nan))
 
 
 class RigTask(ListedTask):
@@ -106,55 +82,10 @@ class RigTask(ListedTask):
         return self.network.loss(*batch)
 
     def score(self, batch: Sample) -> tuple[dict[str, Tensor], list[Tensor]]:
-        return _scored(self.network(batch.views, batch.sweep)[0].clamp(0, 1), batch.truth[0])
-
-
-class OutlineTask(RigTask):
-    """Trains only the last stage of a RomniStereo. The rest is frozen, so its estimate is stored with each example."""
-
-    network: RomniStereo
-
-    def __init__(self, network: RomniStereo, design: RigArchitecture) -> None:
-        super().__init__(network.requires_grad_(False), design)
-        self.network.get_submodule("outlines").requires_grad_(True)
-        self.draw = draw_outlines
-
-    def sources(self, data: Data) -> tuple[Sequence[Source], Sequence[Source]]:
-        frozen = {name: weight for name, weight in self.network.named_parameters() if not weight.requires_grad}
-        identity = f"{fingerprint(dict(frozen))} {self.design.iterations} {self.design.spheres}"
-
-        def estimated(source: Source) -> Source:
-            return Source(f"{source.identity} {identity}", lambda: self.with_estimate(source.make()))
-
-        training, held_out = super().sources(data)
-        return list(map(estimated, training)), list(map(estimated, held_out))
-
-    @torch.no_grad()
-    def with_estimate(self, example: Tensors) -> Tensors:
-        colours, valid, disc = (example["views"] / 255).split([3, 1, 2], 1)
-        window, spheres = Window.around(example["truth"].shape[1], stereo.BAND), self.network.spheres
-        sights = torch.cat([2 * disc - 1, valid], 1)
-        sweep = Sweep.of(window, example["positions"], torch.linspace(0, 1, spheres), sights, self.network.stride)
-        estimate = self.network.updated(torch.cat([colours, valid], 1)[None], Sweep(*(part[None] for part in sweep)))
-        return example | {"estimate": estimate[0].clamp(0, 1).half()}
-
-    def _sharpened(self, batch: OutlineSample) -> Tensor:
-        return self.network.get_submodule("outlines")(batch.views, batch.sweep, batch.estimate)
-
-    def forward(self, batch: Any) -> dict[str, Tensor]:
-        return {"index": sequence_loss([self._sharpened(batch)], batch.truth) * (INDICES - 1)}
-
-    def score(self, batch: Any) -> tuple[dict[str, Tensor], list[Tensor]]:
-        scores, pictures = _scored(self._sharpened(batch)[0], batch.truth[0])
-        before, _ = _scored(batch.estimate[0], batch.truth[0])
-        return scores | {f"{name}_before": score for name, score in before.items()}, pictures
-
-
-def _scored(found: Tensor, truth: Tensor) -> tuple[dict[str, Tensor], list[Tensor]]:
-    """The scores of one window's nearness (h, w), and pictures of it and of the truth."""
-    scores = stereo.scores(found, truth, 1)
-    pictures = [each.expand(3, -1, -1) for each in (found, truth.nan_to_num(1))]
-    return {name: torch.tensor(scores[name]).nan_to_num() for name in ("mae", "over_3")}, pictures
+        found = self.network(batch.views, batch.sweep).clamp(0, 1)
+        scores = {name: torch.tensor(value) for name, value in stereo.scores(found[0], batch.truth[0], 1).items()}
+        shown = [found[0], batch.truth[0].nan_to_num(1)]
+        return {name: scores[name].nan_to_num() for name in ("mae", "over_3")}, [x.expand(3, -1, -1) for x in shown]
 
 
 def _example(capture: Capture, width: int, random: Random) -> Tensors:

@@ -115,8 +115,7 @@ PRESETS: dict[str, Fields] = {
     "sweepnet": _RIG | {"model": {"network": "sweepnet", "spheres": 48} | _SWEEPNET},
     "omnimvs": _RIG | {"model": {"network": "omnimvs", "spheres": 48, "correlation": True, "matching_loss": True}},
     "romnistereo": _RIG | {"model": _ROMNISTEREO | {"matching_loss": True}},
-    "romnistereo-quick": _RIG | {"model": _QUICK},
-    "romnistereo-outlines": _RIG | {"model": _QUICK | {"outlines": True, "iterations": 8, "further_iterations": 2}},
+    "romnistereo-quick": _RIG | {"model": _QUICK | {"further_iterations": 3}},
     **{
         f"{name}-paper": _RIG_PAPER | {"model": {"network": name, "deep_encoder": True} | sizes}
         for name, sizes in _PAPER_SIZES.items()
@@ -144,6 +143,7 @@ _VERSION_1: dict[str, Fields] = {
     "sweepnet": {"model": {"correlation": False, "colour": False, "step_penalty": 0.1, "jump_penalty": 12}},
     "omnimvs": {"model": {"correlation": False, "matching_loss": False}},
     "romnistereo": {"model": {"matching_loss": False}},
+    "romnistereo-quick": {"model": {"further_iterations": None}},
 }
 
 

@@ -3,8 +3,7 @@ version: 2
 notebook: stereo_experiment.ipynb
 steps: 2000
 examples: 300
-precision: bfloat16
-seeds: 1
+seeds: 3
 arms:
   RAFT: {preset: raft}
   RAFT-Stereo: {preset: raft-stereo}

@@ -86,13 +86,18 @@ def test_a_stopped_job_goes_on_unless_it_has_changed(tmp_path, monkeypatch, band
         return images(recording, name)
 
     monkeypatch.setattr(stereo.Recording, "images", counted)
-    quick = {"depth_width": 160, "width": 64, "method": "sweep", "ply": True}
+    quick = {"depth_width": 160, "width": 64, "ply": True}
     with pytest.raises(KeyboardInterrupt, match="2 of 3 frames are kept"):
         dl.rig_depth(rig, tmp_path / "out", band=20, **quick)
     assert not (tmp_path / "out").exists()
     report = dl.rig_depth(rig, tmp_path / "out", band=band, **quick)
     assert len(read) == 3 + due and report.known == pytest.approx(band / 90, abs=0.02)
     assert len(list(tmp_path.glob("out/*/*"))) == 9 and len(list(tmp_path.iterdir())) == 2
+    if due == 1:  # the last frame starts from the one before, which was read back from its file
+        for independent in (False, True):
+            dl.rig_depth(rig, tmp_path / "whole", band=band, independent=independent, overwrite=True, **quick)
+            resumed, whole = ((tmp_path / name / "inverse_depth/0002.tiff").read_bytes() for name in ("out", "whole"))
+            assert (resumed == whole) != independent
 
 
 @pytest.mark.parametrize(
@@ -122,7 +127,7 @@ def test_each_network_learns_one_sample_in_the_common_loop(tmp_path, tmp_path_fa
     own = choose(preset).model.model_dump()
     model = {name: value for name, value in (("spheres", 16), ("iterations", 2)) if name in own}
     cache = tmp_path_factory.getbasetemp() / "rig-cache"
-    trained = dl.train(tmp_path, preset, task=always_the_same, steps=70, data=data, model=model, cache=cache)
+    trained = dl.train(tmp_path, preset, task=always_the_same, steps=40, data=data, model=model, cache=cache)
     losses = [sum(record["loss"].values()) for record in trained.log if "loss" in record]
     assert losses[-1] < 0.9 * losses[0]
     assert isinstance(nets.load_network(tmp_path), nets.Raft if "raft" in preset else nets.RigMethod)

@@ -3,15 +3,18 @@
 import math
 from dataclasses import replace
 from itertools import product
+from random import Random
 
 import pytest
 import torch
 from helpers import shaken
 from rigging import room
+from safetensors.torch import save_file
 
 from daovi_lab import InputError, motion, nets, scenes, sphere, stereo, training
 from daovi_lab.nets.stereo import matching, recurrent, sweepnet
-from daovi_lab.stereo.pair_task import generate_pair
+from daovi_lab.stereo.indexed import IndexedSweep
+from daovi_lab.stereo.pair_task import draw_pair, generate_pair
 
 BAND = sphere.Window.around(320)
 
@@ -32,6 +35,12 @@ def test_the_sweep_reads_each_camera_where_it_would_see_the_point():
     assert seen[:, :2][off_axis[:, :2] < math.radians(107)].all()
     assert not seen[off_axis > math.radians(110.1)].any()
     assert torch.allclose(sweep.place.norm(dim=1)[seen], off_axis[seen] / math.radians(110), atol=0.015)
+
+
+def test_an_indexed_sweep_reads_what_the_sweep_reads_even_beyond_the_views():
+    grid, features = 2.4 * torch.rand(2, 4, 3, 5, 6, 2) - 1.2, torch.rand(2, 4, 8, 7, 9)
+    sweep = sphere.Sweep(grid, torch.empty(0), torch.empty(0))
+    assert torch.allclose(IndexedSweep.for_views(sweep, (7, 9))(features), sweep(features), atol=1e-5)
 
 
 def test_semi_global_matching_is_the_recurrence_along_eight_paths_that_cross_the_seam():
@@ -104,6 +113,16 @@ def test_a_camera_that_sees_nothing_has_no_share_and_every_weight_has_a_gradient
     assert all(weight.grad.abs().max() > 0 for weight in method.parameters())
 
 
+@pytest.mark.parametrize("name", ["sweepnet", "omnimvs", "romnistereo"])
+def test_a_papers_preset_has_the_deep_encoder_and_only_the_papers_loss(name):
+    method = network(f"{name}-paper", channels=4, spheres=16)
+    chart = stereo.Chart(room().rig, sphere.Window.around(160, 18, 36), method)
+    terms = method.loss(chart.views(room().images), chart.sweep, torch.rand(1, 16, 32))
+    assert "choice" not in terms
+    assert all(term.isfinite() for term in terms.values())
+    assert sum(isinstance(part, matching.Residual) for part in method.modules()) == 8
+
+
 def test_the_metrics_are_the_slides():
     truth = torch.tensor([[0.5, 0.5, 0.5, 0.5, 2.1, math.nan]])
     found = truth + torch.tensor([0, 2, -4, 6, 50, 50]) * 192 / 100 / 191 / 0.5
@@ -118,6 +137,32 @@ def test_depth_is_metric_on_the_whole_sphere(name, most):
     assert found.isfinite().all()
     for rows in (slice(0, 30), slice(30, 130), slice(130, 160)):
         assert stereo.index_error(found[rows], truth[rows], rig.min_depth).nanmedian() < most
+
+
+def test_a_frame_follows_the_last_in_fewer_updates_unless_that_shows_another_scene():
+    method, updates = stereo.load_method(), []
+    method.refiner.step.register_forward_hook(lambda *_: updates.append(1))
+    chart, truth = stereo.Chart(room().rig, BAND, method), room().truth[BAND.slices]
+    alone = chart(room().images)
+    followed = chart(room().images, alone)
+    assert len(updates) == method.refiner.iterations + method.further_iterations
+    errors = [stereo.scores(found, truth, room().rig.min_depth)["mae"] for found in (alone, followed)]
+    assert errors[1] < 1.2 * errors[0]
+    after_a_cut = chart(room().images, alone.roll(100, -1).flip(0))
+    assert (after_a_cut - alone).abs().mean() < 1e-4
+
+
+@pytest.mark.parametrize("rectified", [False, True])
+def test_a_drawn_pair_has_the_flow_between_its_two_crops(tmp_path, rectified):
+    pictures = torch.zeros(2, 3, 64, 96, dtype=torch.uint8)
+    pictures[0, :, 32, 48] = pictures[1, :, 32, 45] = 255
+    flow = torch.tensor([-3.0, 0]).view(2, 1, 1).repeat(1, 64, 96)
+    save_file({"pictures": pictures, "flow": flow}, tmp_path / "pair")
+    pairs = [draw_pair(tmp_path / "pair", Random(seed), rectified=rectified) for seed in range(12)]
+    for first, second, flow in pairs:
+        assert torch.equal((second[0].nonzero() - first[0].nonzero())[0].flip(0).float(), flow[:, 0, 0])
+    assert min(pair.flow[0].min() for pair in pairs) < -6
+    assert any(pair.flow[1].any() for pair in pairs) != rectified
 
 
 def test_the_order_of_the_cameras_does_not_matter():

@@ -45,7 +45,6 @@ class RigArchitecture(MatcherArchitecture):
     matching_loss: bool = False  # train the correlation itself to peak on the true sphere
     correlation: bool = False  # give the network the similarity of the cameras' features
     colour: bool = False  # sweep colours as well as grey contrast
-    outlines: bool = False  # a last stage that sharpens outlines. A run with it trains that stage alone.
     further_iterations: int | None = Field(default=None, ge=1, le=64)  # updates of a frame that starts from the last
 
     def unused(self) -> set[str]:
@@ -56,7 +55,7 @@ _OWN_SETTINGS = {
     "sweepnet": {"correlation", "colour", "step_penalty", "jump_penalty"},
     "omnimvs": {"correlation", "matching_loss"},
     "romnistereo": {"iterations", "update_width", "update_levels", "borrowing", "warm_start", "matching_loss"}
-    | {"adaptive_weighting", "grid_embedding", "outlines", "further_iterations"},
+    | {"adaptive_weighting", "grid_embedding", "further_iterations"},
 }
 
 INDICES = 192  # the spheres of the published work, in whose steps errors are counted
@@ -150,11 +149,16 @@ class RigMethod(nn.Module):
     spheres: int  # spaced evenly in nearness, from 0 to 1
     stride = 1  # pixels to a cell of the sweep
     needs_ring = True  # four cameras: front, right, back and left
+    further_iterations: int | None = None  # updates of a frame that starts from the last, if the method can
     checkpoint: Path | None = None  # where its weights came from, so that a test can leave out what they trained on
 
     def forward(self, views: Tensor, sweep: Sweep) -> Tensor:
         """(B, h · stride, w · stride)."""
         raise NotImplementedError
+
+    def follow(self, views: Tensor, sweep: Sweep, previous: Tensor | None) -> Tensor:
+        """`forward`, for a frame of a video. A method may start from its answer for the `previous` frame."""
+        return self(views, sweep)
 
     def loss(self, views: Tensor, sweep: Sweep, truth: Tensor) -> dict[str, Tensor]:
         """The terms to train by. `truth` is NaN where it is unknown."""

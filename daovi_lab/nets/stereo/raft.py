@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from ...sphere import pixel_grid, size_of
 from .matching import PairArchitecture, Unary
-from .recurrent import LEVELS, Pyramid, Refiner, sequence_loss
+from .recurrent import LEVELS, Pyramid, Refiner, State, sequence_loss
 
 STRIDE = 4
 SHARPNESS = 12  # turns cosines into logits
@@ -39,7 +39,10 @@ class Raft(nn.Module):
         correlation, context = self.correlation(first, second), self.context(_all_valid(first))
         cells = pixel_grid(size_of(context), first.device).movedim(-1, 0)[: self.dimensions]
         pyramid, still = Pyramid(3 * correlation, self.radius), torch.zeros_like(cells).expand(len(first), -1, -1, -1)
-        flows = self.refiner(still, lambda flow: pyramid(cells + flow), lambda _: context, every)
+        *earlier, last = self.refiner(
+            State(still), lambda flow: pyramid(cells + flow), lambda _: context, self.refiner.iterations
+        )
+        flows = map(self.refiner.upsampled, [*earlier, last] if every else [last])
         return [STRIDE * flow[..., :height, :width] for flow in flows], correlation, cells
 
     def iterations(self, first: Tensor, second: Tensor) -> list[Tensor]:

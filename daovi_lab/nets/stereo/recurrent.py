@@ -1,6 +1,7 @@
 """The core that RAFT, RAFT-Stereo and RomniStereo share: look up the match round an estimate, improve it, repeat."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -53,8 +54,15 @@ class Gru(nn.Module):
         return torch.lerp(hidden, self.candidate(concat(reset * hidden, *inputs)).tanh(), update)
 
 
+class State(NamedTuple):
+    """What one update hands to the next."""
+
+    estimate: Tensor  # (B, n, h, w)
+    hidden: tuple[Tensor, ...] = ()  # of each level's recurrent unit; none before the first update
+
+
 class Refiner(nn.Module):
-    """Improves a field of `dimensions` numbers a cell, and enlarges it `stride` times."""
+    """Improves a field of `dimensions` numbers a cell, and upsamples it `stride` times."""
 
     def __init__(
         self, design: MatcherArchitecture, dimensions: int, matches: int, context: int, stride: int, wraps: bool
@@ -75,16 +83,16 @@ class Refiner(nn.Module):
         self.shares = nn.Sequential(BandConv(width, width, wraps), nn.ReLU(), nn.Conv2d(width, 9 * stride**2, 1))
 
     def forward(
-        self, estimate: Tensor, matches: Callable[[Tensor], Tensor], context: Callable[[Tensor], Tensor], every: bool
-    ) -> Iterator[Tensor]:
-        """From a first `estimate` (B, n, h, w), the last or `every` improved one: (B, n, h · stride, w · stride).
+        self, start: State, matches: Callable[[Tensor], Tensor], context: Callable[[Tensor], Tensor], updates: int
+    ) -> Iterator[State]:
+        """The state after each of so many `updates`.
 
         `matches` and `context` give features (B, C, h, w) for an estimate.
         """
-        hidden = [self.first(context(estimate)).tanh()]
-        for _ in self.grus[1:]:
+        estimate, hidden = start.estimate, list(start.hidden) or [self.first(context(start.estimate)).tanh()]
+        while len(hidden) < len(self.grus):
             hidden.append(_halved(hidden[-1]))
-        for iteration in range(self.iterations):
+        for _ in range(updates):
             estimate = estimate.detach()
             around = _gathered(estimate, NEIGHBOURS, self.wraps) - estimate[:, :, None]
             shape = concat((around * (1 + around.abs()) ** -0.5).flatten(1, 2), estimate / 16)
@@ -97,8 +105,11 @@ class Refiner(nn.Module):
             estimate = estimate + self.step(summary).float()
             if self.borrow:  # a long step to a neighbour's value is far easier to choose than to compute
                 estimate = estimate + (around * (3 * self.borrow(summary).float()).softmax(1)[:, None, 1:]).sum(2)
-            if every or iteration == self.iterations - 1:
-                yield enlarge_convexly(estimate, self.shares(hidden[0]).float(), self.wraps)
+            yield State(estimate, tuple(hidden))
+
+    def upsampled(self, state: State) -> Tensor:
+        """Its estimate for each pixel: (B, n, h · stride, w · stride)."""
+        return enlarge_convexly(state.estimate, self.shares(state.hidden[0]).float(), self.wraps)
 
 
 def enlarge_convexly(field: Tensor, logits: Tensor, wraps: bool) -> Tensor:

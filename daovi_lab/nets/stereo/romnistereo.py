@@ -1,5 +1,6 @@
 """RomniStereo (Jiang et al., 2024): blend four swept views into two, and refine their match as RAFT-Stereo does."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -7,10 +8,12 @@ from torch import Tensor, nn
 
 from ...sphere import Sweep
 from .matching import INDICES, RigArchitecture, RigMethod, Unary, lowest, match_logits, matching_loss, unit_features
-from .outlines import Outlines
-from .recurrent import LEVELS, Pyramid, Refiner, sequence_loss
+from .recurrent import LEVELS, Pyramid, Refiner, State, sequence_loss
 
 RADIUS = 4
+LEAD, LEAD_SPAN = 3.0, 3.0  # logits that the last frame's depth is given, and over how many spheres to each side
+CONTRADICTED = 3.0  # logits by which another sphere must match better
+CUT = 0.25  # the share of contradicted cells above which a frame is not taken to follow the last
 
 
 class OppositeWeighting(nn.Module):
@@ -28,15 +31,14 @@ class OppositeWeighting(nn.Module):
             radii = place.square().sum(2, keepdim=True)
             return (radii[:, 0] < radii[:, 1]).float()
         # One perceptron for every cell. Its inputs are not joined first, which would copy them.
-        inputs, count = volumes.flatten(1, 2), 2 * volumes.shape[2]
-        weight = self.hidden.weight.expand(len(inputs), -1, -1)
-        hidden = torch.baddbmm(self.hidden.bias[:, None], weight[..., :count], inputs)
-        if self.embedding:
-            hidden = hidden.baddbmm_(weight[..., count:], place.flatten(1, 2))
-        logit = torch.baddbmm(self.out.bias, self.out.weight.expand(len(inputs), -1, -1), hidden.relu_())
-        return torch.lerp(
-            seen[:, 0], (4 * logit).sigmoid(), seen[:, 0] * seen[:, 1]
-        )  # a camera that sees nothing gets no share
+        inputs = [*volumes.unbind(1), *(place.unbind(1) if self.embedding else ())]
+        weights = self.hidden.weight.expand(len(volumes), -1, -1).split([part.shape[1] for part in inputs], -1)
+        hidden = torch.baddbmm(self.hidden.bias[:, None], weights[0], inputs[0])
+        for weight, part in zip(weights[1:], inputs[1:], strict=True):
+            hidden = hidden.baddbmm_(weight, part)
+        logit = torch.baddbmm(self.out.bias, self.out.weight.expand(len(volumes), -1, -1), hidden.relu_())
+        # A camera that sees nothing gets no share.
+        return torch.lerp(seen[:, 0], (4 * logit).sigmoid(), seen[:, 0] * seen[:, 1])
 
 
 class Matched(NamedTuple):
@@ -59,16 +61,15 @@ class RomniStereo(RigMethod):
         self.refiner = Refiner(design, 1, LEVELS * (2 * RADIUS + 1), channels, self.stride, wraps=True)
         self.sharpness = nn.Parameter(torch.ones(3)) if design.warm_start else None
         self.trains_matching = design.matching_loss or design.warm_start
-        self.outlines = Outlines() if design.outlines else None
+        self.further_iterations = design.further_iterations
 
     def match(self, views: Tensor, sweep: Sweep) -> Matched:
-        features = unit_features(self.unary, views)
+        swept = sweep(unit_features(self.unary, views))
         blends, shares = [], []
         with torch.autocast(views.device.type, enabled=False):
             for first, weighting in enumerate(self.weightings):
-                pair = Sweep(*(part[:, first::2] for part in sweep))
-                volumes, seen = pair(features[:, first::2]).flatten(3), pair.seen.flatten(3)
-                shares.append(weighting(volumes, seen, pair.place.flatten(3)))
+                volumes, seen, place = (part[:, first::2].flatten(3) for part in (swept, sweep.seen, sweep.place))
+                shares.append(weighting(volumes, seen, place))
                 one, other = volumes.unbind(1)
                 blends.append(torch.lerp(other, one, shares[-1]))
         both = (sweep.seen[:, 0] + sweep.seen[:, 2]) * (sweep.seen[:, 1] + sweep.seen[:, 3]) > 0
@@ -76,35 +77,62 @@ class RomniStereo(RigMethod):
         correlation = (blends[0] * blends[1]).sum(1).unflatten(1, cells) * both[:, 0]
         return Matched(correlation, blends[0].unflatten(2, cells), torch.cat(shares, 1).unflatten(2, cells))
 
-    def _refined(self, matched: Matched, every: bool) -> tuple[list[Tensor], Tensor | None]:
+    def _updates(self, matched: Matched, start: State, count: int) -> Iterator[State]:
         correlation, reference, _ = matched
         pyramid = Pyramid(3 * correlation.movedim(1, -1)[..., None, :], RADIUS)
-        logits = None if self.sharpness is None else match_logits(correlation, self.sharpness)
-        start = torch.zeros_like(correlation[:, 0]) if logits is None else lowest(-logits.detach())
 
         def context(index: Tensor) -> Tensor:
             nearest = index.round().clamp(0, self.spheres - 1).long()
             return 3 * reference.detach().gather(2, nearest[:, None].expand(-1, reference.shape[1], 1, -1, -1))[:, :, 0]
 
-        indices = self.refiner(start[:, None], pyramid, context, every)
-        return [index[:, 0] / (self.spheres - 1) for index in indices], logits
+        return self.refiner(start, pyramid, context, count)
+
+    def _nearness(self, state: State) -> Tensor:
+        return self.refiner.upsampled(state)[:, 0] / (self.spheres - 1)
+
+    def _logits(self, matched: Matched) -> Tensor:
+        """(B, D, h, w). With a warm start the network has learned how widely to average the correlation."""
+        return match_logits(matched.correlation, (1, 1, 1) if self.sharpness is None else self.sharpness)
+
+    def _states(self, matched: Matched, logits: Tensor | None = None) -> list[State]:
+        """After each update of a frame by itself. It starts at infinity, or warmly at the best match."""
+        start = torch.zeros_like(matched.correlation[:, 0])
+        if self.sharpness is not None:
+            start = lowest(-(self._logits(matched) if logits is None else logits).detach())
+        return list(self._updates(matched, State(start[:, None]), self.refiner.iterations))
 
     def iterations(self, views: Tensor, sweep: Sweep) -> list[Tensor]:
         """The nearness after each update."""
-        return self._refined(self.match(views, sweep), every=True)[0]
+        return list(map(self._nearness, self._states(self.match(views, sweep))))
 
-    def updated(self, views: Tensor, sweep: Sweep) -> Tensor:
-        """The last of `iterations`."""
-        return self._refined(self.match(views, sweep), every=False)[0][-1]
+    def follow(self, views: Tensor, sweep: Sweep, previous: Tensor | None) -> Tensor:
+        """The nearness after the last update. With the `previous` frame's (B, H, W), fewer updates may do."""
+        matched, logits = self.match(views, sweep), None
+        if previous is not None and self.further_iterations:
+            logits = self._logits(matched)
+            if (start := self._start_from(previous, logits)) is not None:
+                *_, last = self._updates(matched, State(start), self.further_iterations)
+                return self._nearness(last)
+        return self._nearness(self._states(matched, logits)[-1])
+
+    def _start_from(self, previous: Tensor, logits: Tensor) -> Tensor | None:
+        """The best match (B, 1, h, w), with a lead for the depth of the frame before. None if the scene is another.
+
+        To start from that depth itself would drag outlines behind whatever moves.
+        """
+        before = previous[:, None, :: self.stride, :: self.stride].nan_to_num().clamp(0, 1) * (self.spheres - 1)
+        loss = logits.amax(1, keepdim=True) - logits.gather(1, before.round().long())
+        if (loss > CONTRADICTED).float().mean() > CUT:
+            return None
+        apart = torch.arange(self.spheres, device=logits.device).view(-1, 1, 1) - before
+        return lowest(-logits - LEAD * (1 - apart.square_() / LEAD_SPAN**2).clamp_min_(0))[:, None]
 
     def forward(self, views: Tensor, sweep: Sweep) -> Tensor:
-        nearness = self.updated(views, sweep)
-        return self.outlines(views, sweep, nearness) if self.outlines else nearness
+        return self.follow(views, sweep, None)
 
     def loss(self, views: Tensor, sweep: Sweep, truth: Tensor) -> dict[str, Tensor]:
         matched = self.match(views, sweep)
-        estimates, logits = self._refined(matched, every=True)
+        logits = self._logits(matched) if self.trains_matching else None
+        estimates = list(map(self._nearness, self._states(matched, logits)))
         terms = {"index": sequence_loss(estimates, truth) * (INDICES - 1)}
-        if self.trains_matching:
-            terms["choice"] = matching_loss(match_logits(matched.correlation) if logits is None else logits, truth)
-        return terms
+        return terms if logits is None else terms | {"choice": matching_loss(logits, truth)}
