@@ -155,7 +155,7 @@ def test_runs_side_by_side_are_shown_different_gpus(tmp_path, monkeypatch):
 
 
 def test_the_smoke_sweep_shares_its_data_and_plain_papermill_repeats_its_figures(tmp_path):
-    results = sweeps.sweep("smoke", tmp_path / "out")
+    results = sweeps.sweep("smoke", tmp_path / "out", {"steps": 2})
     assert len(results.runs) == 5 and not results.unfinished
     counts = {kind: len(list(tmp_path.glob(f"out/cache/data/{kind}-*"))) for kind in ("clip", "test", "pair")}
     assert counts == {"clip": 3, "test": 1, "pair": 3 * 7}
@@ -163,7 +163,7 @@ def test_the_smoke_sweep_shares_its_data_and_plain_papermill_repeats_its_figures
     assert first != second
     assert nets.load_inpainter(tmp_path / "out" / "runs" / "without-odafp" / "seed-1").odafp is None
 
-    given = {"seed": 1, "odafp": "off", "steps": 8, "test_clips": 3, "settings": TINY}
+    given = {"seed": 1, "odafp": "off", "steps": 2, "test_clips": 3, "settings": TINY}
     alone = notebooks.execute(
         shutil.copy(NOTEBOOKS / "experiment.ipynb", tmp_path / "e.ipynb"), None, given, cwd=tmp_path
     )
