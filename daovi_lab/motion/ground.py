@@ -100,8 +100,11 @@ def fit_plane_motion(starts: Array, ends: Array, guess: PlaneMotion, prior: tupl
         hessian, gradient = errors.normal_equations()
         hessian[6:, 6:] += information + 1e8 * np.outer(motion.normal, motion.normal)  # n keeps its length
         gradient[6:] += information @ (motion.normal - expected)
-        hessian[:6, :6] += STEADINESS / tolerance**2 * np.eye(6)  # what the corners leave open stays near the guess
-        gradient[3:6] += STEADINESS / tolerance**2 * (motion.travel - guess.travel)
+        # What the corners leave open stays near the guess, unless that is far off.
+        surprise = motion.travel - guess.travel
+        steadiness = STEADINESS / (tolerance**2 + surprise @ surprise / 9)
+        hessian[:6, :6] += steadiness * np.eye(6)
+        gradient[3:6] += steadiness * surprise
         spin, travel, tilt = np.linalg.solve(hessian, -gradient).reshape(3, 3)
         rotation = motion.rotation @ cv2.Rodrigues(-spin)[0]
         motion = PlaneMotion(rotation, motion.travel + travel, _unit(motion.normal + tilt))

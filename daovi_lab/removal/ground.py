@@ -21,7 +21,7 @@ from ..media import Edit, Frame, Hole, Picture, Pixels
 from ..motion.ground import Array
 from ..sphere import Size
 from .frames import CroppedMask, Finished, Frames, as_picture, blank
-from .mosaic import DARK, read, to_chart, transformed
+from .mosaic import DARK, read, read_pixels, to_chart, transformed
 from .still import STILL, clear_of, closeness, high_pass, mismatch
 from .survey import Placed, Survey
 
@@ -84,7 +84,7 @@ class Patch:
         for placed in self.mosaics:
             chart, total = placed.mosaic.pixels, total + placed.weight
             x, y = map(upsampled, to_chart(transformed(placed.homography, rays)) * len(chart) - 0.5)
-            colours, share = cv2.remap(chart, x, y, cv2.INTER_CUBIC), placed.weight / total
+            colours, share = read_pixels(chart, x, y), placed.weight / total
             pixels = colours if pixels is None else cv2.addWeighted(pixels, 1 - share, colours, share, 0)
         assert pixels is not None
         pixels = cv2.multiply(pixels, upsampled(gain), dtype=cv2.CV_8U if pixels.dtype == np.uint8 else cv2.CV_16U)

@@ -20,6 +20,7 @@ from ..motion.ground import Array
 WIDEST = math.radians(76)  # from the normal to the edge of a chart
 CELLS = 96  # across the coarse grid on which views are weighed
 MAX_SIDE = 2112  # pixels across a chart, which bounds memory
+MAX_CUBIC_SIDE = 1056  # larger charts are read bilinearly, which is several times faster
 OVERSAMPLING = 1.2  # so that resampling loses little
 FEATHER = 2.0  # cells over which a view fades in beside its hole
 SHARPNESS = 8  # a view's weight is this power of the cosine of its angle to the normal
@@ -56,10 +57,15 @@ def transformed(matrix: Array, rays: Array) -> Array:
     return (matrix.astype(np.float32) @ rays.reshape(3, -1)).reshape(*matrix.shape[:-1], *rays.shape[1:])
 
 
-def read(chart: Array, places: Array, mode: int = cv2.INTER_LINEAR) -> Array:
+def read(chart: Array, places: Array) -> Array:
     """A chart (n, n, ...) at places (2, h, w). It is 0 beyond its edge."""
     x, y = places * len(chart) - 0.5
-    return cv2.remap(chart, x, y, mode)
+    return cv2.remap(chart, x, y, cv2.INTER_LINEAR)
+
+
+def read_pixels(chart: Frame, x: Array, y: Array) -> Frame:
+    """A full-size chart at pixel positions (h, w)."""
+    return cv2.remap(chart, x, y, cv2.INTER_CUBIC if len(chart) <= MAX_CUBIC_SIDE else cv2.INTER_LINEAR)
 
 
 def _coarse(pixels: Frame) -> Array:
@@ -207,6 +213,6 @@ def _weighted_sum(views: Sequence[View], places: Array, weights: Array, gains: A
         box, size = np.s_[top : top + height, left : left + width], (width * scale, height * scale)
         x, y = (cv2.resize(axis[box] * side - 0.5, size) for axis in place)
         factors = cv2.resize(weight[box][..., None] * np.append(gain, np.float32(1)), size)
-        colours = cv2.multiply(cv2.remap(view.pixels, x, y, cv2.INTER_CUBIC), factors, dtype=cv2.CV_32F)
+        colours = cv2.multiply(read_pixels(view.pixels, x, y), factors, dtype=cv2.CV_32F)
         total[top * scale : (top + height) * scale, left * scale : (left + width) * scale] += colours
     return total

@@ -65,7 +65,9 @@ class _Path:
 
     def _build(self, number: int) -> Mosaic | None:
         stops = [stop for n, stop in self.stops.items() if abs(n - number) <= VIEWS_EACH_WAY]
-        if len(stops) < FEWEST_VIEWS or not _is_plane(stops, self.stops[number].view, is_ground=self.is_ground):
+        # Once the plane is in use, half of the evidence will do, so that the fill does not switch to and fro.
+        enough = 0.5 if self.mosaics.get(number - 1) else 1
+        if len(stops) < FEWEST_VIEWS or _evidence(stops, self.stops[number].view, is_ground=self.is_ground) < enough:
             return None
         to_first, gains = [np.eye(3)], [np.ones(3, np.float32)]
         for stop in stops[1:]:
@@ -76,15 +78,15 @@ class _Path:
         return Mosaic.of([stop.view for stop in stops], homographies, np.stack(gains) / gains[own], own)
 
 
-def _is_plane(stops: list[_Stop], view: View, *, is_ground: bool) -> bool:
-    """Whether the visible pixels say that the plane will fill the hole of a `view` better than flow would."""
+def _evidence(stops: list[_Stop], view: View, *, is_ground: bool) -> float:
+    """Above 1 if the visible pixels say that the plane will fill the hole of a `view` better than flow would."""
     # The steps that are farthest from their keyframes tell a plane from other surfaces best.
     support = np.median([min(step.support for step in stop.steps) for stop in stops[1:]])
     parallax = np.median([max(step.parallax for step in stop.steps) for stop in stops[1:]])
     speed = SPACING * (len(stops) - 1) / (stops[-1].index - stops[0].index)
     frames_hidden = 2 * math.tan(view.hole_radius) / speed
     only_hope = is_ground and frames_hidden > MAX_REACH and parallax > PARALLAX
-    return bool(support > (WEAK_SUPPORT if only_hope else SUPPORT))
+    return float(support / (WEAK_SUPPORT if only_hope else SUPPORT))
 
 
 @dataclass(frozen=True)
