@@ -28,7 +28,7 @@ from .survey import Placed, Survey
 POLES = (np.array([0.0, 1.0, 0.0]), np.array([0.0, -1.0, 0.0]))  # down and up
 GLANCE = 12  # frames, over which a hole must stay in place while its surroundings move
 NEAR_POLE = 50.0  # degrees
-STAYS = 0.7  # the share of the hole there that must stay hidden
+STAYS = 0.8  # the share of the hole there that must stay hidden
 FRAMES_BACK = 150  # at which a survey begins
 SMALL = (120, 240)  # the size at which light and coverage are judged
 STRAY_LIGHT = 0.06  # a change of light this far from the usual one is probably not on the ground

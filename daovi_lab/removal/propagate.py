@@ -191,6 +191,7 @@ FRAMES_PER_EPSILON = 3.0  # a forward-backward error of ε costs a source as muc
 BROKEN = 25.0  # once its errors sum to this many ε, a chain starts to give way to the invented fill
 FADE = 4  # frames over which a source fades out at the end of its reach
 
+FIXED_SHARE = 0.25  # of the holes must be hidden throughout, or they are not fixed to the camera
 STANDING = 0.12  # rows a frame; a slower flow is noise
 CLEAR_EDGE = 15 * LEVEL  # a gradient that gives a pixel half its say in whether the camera stands
 
@@ -250,7 +251,7 @@ def _pin_still_holes(shot: Shot) -> Callable[[Motion], Motion]:
     Otherwise a passer-by's flow spreads into a tripod's cap, and chains fetch the boots as if they were the floor.
     """
     always, flow_size = shot.holes.all(0), size_of(shot.motion.forward)
-    if not always.any():
+    if always.sum() <= FIXED_SHARE * shot.holes.sum() / len(shot.holes):
         return lambda motion: motion
     size = sphere.coarse_size(feature_size(size_of(always)))
     speed = sphere.length(sphere.resize(shot.motion.forward, size).movedim(1, -1)) * (len(always) / math.pi)
