@@ -29,6 +29,7 @@ SIDE = 512  # half the model's own: a quarter of the work, and a view is filled 
 OFF, ON, TOP_LEFT, BOTTOM_RIGHT = range(4)  # what a point says
 _MEMORY = 16  # views that the model still consults
 PLAUSIBLE = 0.3  # of the best score: a larger mask that scores this much is taken for the whole object
+CERTAIN = 0.97  # a score that parts of things seldom get; a larger mask then only adds a halo
 SCENERY = 0.4  # of the view: a larger mask is more likely the wall or the ground behind the object
 _wants_whole = ContextVar("wants_whole", default=False)  # threads share the model
 _loading = Lock()  # the studio may start a second track while the first still loads the model
@@ -74,7 +75,7 @@ def _model(folder: Path) -> Any:
 def _prefer_whole(_decoder: object, _inputs: object, outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """For one click SAM offers three masks, and often scores a shirt above its wearer. Favour the largest."""
     logits, scores, *rest = outputs
-    if _wants_whole.get():
+    if _wants_whole.get() and scores.max() < CERTAIN:
         areas = (logits > 0).float().mean((-2, -1))
         is_plausible = (scores > PLAUSIBLE * scores.max()) & (areas < SCENERY)
         scores = torch.where(is_plausible | (scores == scores.max()), areas, -1)

@@ -181,13 +181,14 @@ def _darkened(own: Floats, lit: Floats, error: Floats, on_ground: Hole, touching
     certain = np.minimum(cv2.erode(np.where(lit_grey > _HIDDEN, lit_grey, np.float32(0)), _SQUARE) - grey, darkening)
     core = possible & (certain > np.maximum(FAINTEST, NOISE * error))
     solid = cv2.morphologyEx(core.view(np.uint8), cv2.MORPH_OPEN, _SQUARE) > 0
-    if not (sample := _reaching(core, touching) | (solid & nearby)).any():
+    textured = _keeping_texture(solid & nearby, grey, lit_grey)
+    if not (sample := _reaching(core, touching) | textured).any():
         return sample
     usual, light = np.median(darkening[sample]), np.median(lit_grey[sample])
     core &= (certain > usual / 2) & (darkening < 2 * usual + FAINTEST)
     # In the shade of a tree a shadow does not show, and it comes out again on the other side.
     shade = on_ground & nearby & (cv2.blur(np.maximum(grey, lit_grey), (3, 3)) < light - usual / 2)
-    detached = _keeping_texture(solid & core & nearby & _reaching(core | shade, touching), grey, lit_grey)
+    detached = textured & _reaching(core | shade, touching)
     core = _reaching(core, touching | detached)
     edge = possible & (darkening > usual / 4) & (cv2.dilate(core.view(np.uint8), _SQUARE) > 0)
     return cv2.morphologyEx(edge.view(np.uint8), cv2.MORPH_CLOSE, _SQUARE) > 0
@@ -195,13 +196,15 @@ def _darkened(own: Floats, lit: Floats, error: Floats, on_ground: Hole, touching
 
 def _keeping_texture(region: Hole, grey: Floats, lit: Floats) -> Hole:
     """The parts of a region (h, w) in which the ground's texture still shows. It does not on a thing that hides it."""
-    weight = region.astype(np.float32)
+    # The outline is left out, where the darkening itself changes.
+    inner = cv2.erode(region.view(np.uint8), _SQUARE) > 0
+    weight = inner.astype(np.float32)
     near = cv2.blur(weight, (5, 5)) + 1e-6
-    a, b = ((each - cv2.blur(each * weight, (5, 5)) / near)[region] for each in (grey, lit))
+    a, b = ((each - cv2.blur(each * weight, (5, 5)) / near)[inner] for each in (grey, lit))
     count, labels = cv2.connectedComponents(region.view(np.uint8))
     parts = np.asarray(labels, np.int32)
-    size, ab, aa, bb = (np.bincount(parts[region], each, count) for each in (None, a * b, a * a, b * b))
-    return ((ab > SAME_TEXTURE * np.sqrt(aa * bb)) & (size > 12))[parts]
+    size, ab, aa, bb = (np.bincount(parts[inner], each, count) for each in (None, a * b, a * a, b * b))
+    return ((ab > SAME_TEXTURE * np.sqrt(aa * bb)) & (size > 8))[parts]
 
 
 def _reaching(region: Hole, goal: Hole) -> Hole:
