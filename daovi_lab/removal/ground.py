@@ -20,10 +20,10 @@ from .._support.threads import MAX_WORKERS, parallel_map, while_wanted
 from ..media import Edit, Frame, Hole, Picture, Pixels
 from ..motion.ground import Array
 from ..sphere import Size
-from .frames import CroppedMask, Finished, Frames, as_picture, blank
+from .frames import CroppedMask, Finished, Frames, as_picture
 from .mosaic import DARK, read, read_pixels, to_chart, transformed
 from .still import STILL, clear_of, closeness, high_pass, mismatch
-from .survey import Placed, Survey
+from .survey import Placed, Survey, blanked_at
 
 POLES = (np.array([0.0, 1.0, 0.0]), np.array([0.0, -1.0, 0.0]))  # down and up
 GLANCE = 12  # frames, over which a hole must stay in place while its surroundings move
@@ -48,11 +48,11 @@ class Patch:
     channels: int
 
     @classmethod
-    def of(cls, picture: Picture, mask: CroppedMask, mosaics: Sequence[Placed]) -> "Patch":
+    def of(cls, picture: Picture, hole: Hole, mask: CroppedMask, mosaics: Sequence[Placed]) -> "Patch":
         rays = sphere.pixel_directions(SMALL).movedim(-1, 0).numpy()
         reads = [read(each.mosaic.coarse, to_chart(transformed(each.homography, rays))) for each in mosaics]
         covered = np.logical_and.reduce([each[..., 3] > 0.5 for each in reads])
-        small = blank(picture.small(SMALL), mask.small)
+        small = blanked_at(picture, hole, SMALL)
         real = media.to_tensor(small[..., :3])
         ground = torch.from_numpy(np.mean(reads, 0)[..., :3]).movedim(-1, 0)
         ring = torch.from_numpy(covered) & clear_of(torch.from_numpy(mask.small))
@@ -140,7 +140,9 @@ class _Glance:
     def __init__(self, frame: Frame | Picture, hole: Hole, pole: Array) -> None:
         self.hole = torch.from_numpy(masks.fit(hole, SMALL).copy())
         self.near = self.hole & sphere.cap(SMALL, NEAR_POLE, latitude=-90 * pole[1])
-        self.detail = high_pass(media.to_tensor(as_picture(frame).small(SMALL)[..., :3])) if self.near.any() else None
+        self.detail = None
+        if self.near.any():
+            self.detail = high_pass(media.to_tensor(blanked_at(as_picture(frame), hole, SMALL)[..., :3]))
 
     def rides_along(self, other: "_Glance") -> bool:
         """Whether the hole stays in place while the picture round it changes."""
@@ -172,7 +174,7 @@ class GroundStage:
             if wanted and hole.any() and (mosaics := self._mosaics_for(index)):
                 if mask is None or hole is not last_hole:
                     mask, last_hole = CroppedMask(hole, SMALL), hole
-                patch = Patch.of(picture, mask, mosaics)
+                patch = Patch.of(picture, hole, mask, mosaics)
             if index in self._only:
                 self._patches.append(patch)
             yield (_Painted(picture, patch), patch.rest(hole)) if patch else (picture, hole)

@@ -13,12 +13,12 @@ from .._support.settings import Settings
 from .._support.threads import ahead
 from ..media import Edit, Footage, Picture
 from ..media.files import are_consecutive
-from .frames import Frames
+from .frames import Finished, Frames
 from .inpainter import open_inpainter
 from .inputs import Logo, Mask, as_mask, as_path
 from .keyframes import JobContext
 from .method import MAX_REACH, Method
-from .pipeline import Finished, Progress, fill_holes
+from .pipeline import Progress, fill_holes
 from .plate import open_plate
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .. import masks, media
-from ..media import Hole, Picture
+from ..media import Frame, Hole, Picture, Pixels
 from ..motion.ground import KEYFRAME_AGE, Array, PlaneTracker, Step
 from ..sphere import Size
 from .frames import Frames, as_picture, blank
@@ -117,13 +117,22 @@ def tracking_size(size: Size) -> Size:
     return height, 2 * height
 
 
+def blanked_at(picture: Picture, hole: Hole, size: Size) -> Frame:
+    """A picture (h, w, C) at another size, with a black hole. Nothing that the hole hid leaks out of it."""
+    if picture.size[0] < size[0] or picture.size[1] < size[1]:  # upsampling would spread it beyond the hole
+        return Pixels(blank(media.whole(picture), hole)).small(size)
+    return blank(picture.small(size), masks.fit(hole, size))
+
+
 def _poses(frames: Frames, first: int, pole: Array) -> Iterator[_Pose]:
-    tracker, pose, steps = None, None, deque[Step](maxlen=KEYFRAME_AGE)
+    tracker: PlaneTracker | None = None
+    pose: _Pose | None = None
+    steps = deque[Step](maxlen=KEYFRAME_AGE)
     for index, (frame, hole) in enumerate(frames, first):
         picture = as_picture(frame)
         size = tracking_size(picture.size)
         small_hole = masks.fit(hole, size)
-        small = media.to_eight_bits(blank(picture.small(size), small_hole)[..., :3])
+        small = media.to_eight_bits(blanked_at(picture, hole, size)[..., :3])
         step = tracker.step(small, small_hole) if tracker else None
         if step and pose:
             pose = _Pose(index, pose.stop, pose.to_stop @ np.linalg.inv(step.homography), step.normal)

@@ -15,8 +15,9 @@ from .._support.settings import Settings
 from ..masks import Recipe, coverage, fit
 from ..media import Footage, Frame, Hole
 from ..removal import Report
+from ..removal.frames import Finished
 from ..removal.method import MAX_REACH, QUALITIES, Method
-from ..removal.pipeline import Finished, fill_holes
+from ..removal.pipeline import fill_holes
 from ..show.pictures import jpeg, shrunk
 
 MAX_WIDTH = 1024

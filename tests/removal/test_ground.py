@@ -74,6 +74,12 @@ def test_what_the_hole_hid_has_no_effect(truth, filled):
     assert np.array_equal(fill(truth, CAP)[0], filled[0])
 
 
+def test_nor_does_it_decide_whether_to_survey(truth):
+    tiny, hole = truth[0, ::4, ::4], CAP[::4, ::4]
+    black, white = (ground._Glance(np.where(hole[..., None], np.uint8(level), tiny), hole, DOWN) for level in (0, 255))
+    assert black.detail.equal(white.detail)
+
+
 def test_a_ceiling_in_16_bits_with_alpha_is_filled_as_well(truth):
     upside_down = np.dstack([truth[:, ::-1].reshape(-1, SIZE[1], 3), np.full((24 * SIZE[0], SIZE[1]), 255)])
     frames = (upside_down * 257).astype(np.uint16).reshape(24, *SIZE, 4)
