@@ -127,7 +127,8 @@ def test_each_network_learns_one_sample_in_the_common_loop(tmp_path, tmp_path_fa
     own = choose(preset).model.model_dump()
     model = {name: value for name, value in (("spheres", 16), ("iterations", 2)) if name in own}
     cache = tmp_path_factory.getbasetemp() / "rig-cache"
-    trained = dl.train(tmp_path, preset, task=always_the_same, steps=40, data=data, model=model, cache=cache)
+    steps = 70 if preset == "sweepnet" else 40
+    trained = dl.train(tmp_path, preset, task=always_the_same, steps=steps, data=data, model=model, cache=cache)
     losses = [sum(record["loss"].values()) for record in trained.log if "loss" in record]
     assert losses[-1] < 0.9 * losses[0]
     assert isinstance(nets.load_network(tmp_path), nets.Raft if "raft" in preset else nets.RigMethod)

@@ -220,9 +220,10 @@ def test_swapped_or_blank_frames_are_not_confirmed():
 @pytest.mark.parametrize("name", ["raft", "raft-stereo"])
 def test_the_shipped_pair_networks_find_most_of_the_motion(name):
     pair, found = generate_pair(10**9, rectified=name != "raft"), nets.load_network(nets.SHIPPED.with_stem(name))
-    flow = found(pair.first[None, :, :125, :190], pair.second[None, :, :125, :190])[0]
-    due = pair.flow[: len(flow), :125, :190]
-    assert (flow - due).norm(dim=0).mean() < due.norm(dim=0).mean() / 2
+    flows = torch.cat(found.iterations(pair.first[None, :, :125, :190], pair.second[None, :, :125, :190]))
+    due = pair.flow[: found.dimensions, :125, :190]
+    errors = (flows - due).norm(dim=1).mean((1, 2))
+    assert errors[-1] < min(due.norm(dim=0).mean() / 2, errors[0])
     assert name == "raft" or pair.flow[1].abs().max() < 0.01
 
 
