@@ -188,7 +188,7 @@ def match_logits(correlation: Tensor, sharpness: Tensor | tuple[float, ...] = (1
 def matching_loss(logits: Tensor, truth: Tensor) -> Tensor:
     """The `choice_loss` of logits (B, D, h, w) for the true nearness (B, H, W), which may be finer than they are.
 
-    Untrained features are alike on every sphere, and the mean depth is then the best guess. A loss on the depth
+    Untrained features hardly tell the spheres apart, so the mean depth is the easiest guess. A loss on the depth
     alone can stay there for good, whereas this one tells the features at once what to tell apart.
     """
     nearness = F.avg_pool2d(truth, truth.shape[-1] // logits.shape[-1])
