@@ -285,8 +285,8 @@ def _read(image: Floats, x: Floats, y: Floats, mode: int = cv2.INTER_LINEAR) -> 
     """The values of (H, W) or (H, W, C) at places of any shape."""
     x, y = np.broadcast_arrays(x, y)
     count, columns = x.size, 1024  # OpenCV takes fewer than 32,767 rows or columns
-    maps = (np.resize(each.astype(np.float32), (-(-count // columns), columns)) for each in (x, y))
-    found = cv2.remap(image, *maps, mode, borderMode=cv2.BORDER_REPLICATE)
+    x_map, y_map = (np.resize(each.astype(np.float32), (-(-count // columns), columns)) for each in (x, y))
+    found = cv2.remap(image, x_map, y_map, mode, borderMode=cv2.BORDER_REPLICATE)
     return found.reshape(-1, *image.shape[2:])[:count].reshape(*x.shape, *image.shape[2:])
 
 
