@@ -146,7 +146,7 @@ class _Canvas:
         is_open, confidence = self.small_open[near], self.confidence[near]
         rim = is_open & (cv2.erode(is_open.view(np.uint8), square) == 0)
         edges = cv2.morphologyEx(cv2.cvtColor(self.small[near], cv2.COLOR_RGB2GRAY), cv2.MORPH_GRADIENT, square)
-        edges *= cv2.erode(confidence, square) * self.off_line[near]
+        edges = edges * cv2.erode(confidence, square) * self.off_line[near]
         priority = self._mean(confidence) * np.sqrt(self._mean(edges).clip(0) + 0.01)
         row, column = np.unravel_index(np.where(rim, priority, -1).argmax(), rim.shape)
         return int(row) + top - margin, int(column) + left - margin
