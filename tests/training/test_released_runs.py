@@ -18,6 +18,8 @@ DATA = {"examples": 2, "validation_examples": 1, "frames": 6, "width": 64}
 def test_a_released_checkpoint_gives_the_same_pictures(name):
     stored = np.load(RELEASED / "pictures.npz")
     choice = {} if name == "default" else {"checkpoint": RELEASED / name}
+    if name in ("default", "blend"):
+        choice["fill"] = "smooth"  # the texture that is quilted afterwards is not the checkpoint's work
     ours = dl.inpaint(stored["frames"], stored["holes"], grow=0, **choice).after[stored["holes"]]
     difference = np.abs(ours.astype(int) - stored[name.removesuffix(".safetensors")])
     assert (difference > 1).mean() < 0.002 and difference.mean() < 0.05  # another processor may round otherwise
