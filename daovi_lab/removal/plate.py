@@ -116,7 +116,7 @@ def _refined(homography: Tensor, frame: RowCrop, plate: RowCrop, hole: Hole) -> 
 
 def _detail(view: Frame, side: int, shown: NDArray[Any]) -> NDArray[Any]:
     """A view as (side, side), without its broad light, in which the plate may differ."""
-    grey = cv2.cvtColor(np.ascontiguousarray(view), cv2.COLOR_RGB2GRAY).astype(np.float32)
-    grey, weight = cv2.resize(grey, (side, side), interpolation=cv2.INTER_AREA), shown.astype(np.float32)
+    large = cv2.cvtColor(np.ascontiguousarray(view), cv2.COLOR_RGB2GRAY).astype(np.float32)
+    grey, weight = cv2.resize(large, (side, side), interpolation=cv2.INTER_AREA), shown.astype(np.float32)
     broad = cv2.blur(grey * weight, (side // 6,) * 2) / (cv2.blur(weight, (side // 6,) * 2) + 1e-6)
     return (grey - broad) * weight
