@@ -195,38 +195,6 @@ class PlaneTracker:
         self._spin, self._speed = np.zeros(3), np.zeros(3)  # of the last step; the spin as its axis times its angle
         self._set_keyframe(_Frame(picture, hole), pole, FIRST_TILT**2 * np.eye(3))
 
-    def step(self, picture: Array, hole: Array) -> Step | None:
-        """The step to the next frame. None if the plane is lost, as at a cut; the tracker is then of no more use."""
-        frame, last = _Frame(picture, hole), self._motion
-        guess = PlaneMotion(cv2.Rodrigues(self._spin)[0] @ last.rotation, last.travel + self._speed, last.normal)
-        for _ in range(MATCHES):
-            ends, found = self._match(frame, guess)
-            if found.sum() < FEWEST_CORNERS:
-                return None
-            starts, pixel = self._starts[found], math.pi / self._size[0]
-            fit = fit_plane_motion(starts, ends[found], guess, self._prior, pixel)
-            surprise, guess = np.linalg.norm(fit.motion.travel - guess.travel), fit.motion
-            if surprise < 2 * pixel:
-                break
-        motion = fit.motion
-        normal, height = motion.rotation @ motion.normal, 1 - motion.travel @ motion.normal
-        if normal @ self._pole < math.cos(MAX_TILT) or not 0.5 < height < 2:
-            return None
-
-        self._spin, self._speed = cv2.Rodrigues(motion.rotation @ last.rotation.T)[0], motion.travel - last.travel
-        self._motion, self._age = motion, self._age + 1
-        self._inverse_depths = np.maximum(self._starts @ motion.normal, 0)
-        self._inverse_depths[found] = motion.inverse_depths(starts, ends[found])
-        nearness = np.where(starts @ motion.normal > NEAR_GROUND, starts @ motion.normal, 0) ** 2
-        support = fit.on_plane @ nearness / (nearness.sum() + 2)  # a handful of corners prove little
-        if np.linalg.norm(motion.travel) > KEYFRAME_TRAVEL or self._age >= KEYFRAME_AGE:
-            self._speed = motion.rotation @ self._speed / height
-            covariance = motion.rotation @ fit.covariance @ motion.rotation.T + TILT_A_KEYFRAME**2 * np.eye(3)
-            self._set_keyframe(frame, normal, covariance)
-        return Step(
-            motion.homography @ np.linalg.inv(last.homography), normal, float(support), float(fit.with_parallax.mean())
-        )
-
     def _set_keyframe(self, frame: _Frame, normal: Array, covariance: Array) -> None:
         self._key, self._age, self._prior = frame, 0, (normal, covariance)
         self._motion = PlaneMotion(np.eye(3), np.zeros(3), normal)
@@ -245,6 +213,39 @@ class PlaneTracker:
         self._starts = rays[rows, columns].astype(float)
         self._inverse_depths = np.maximum(self._starts @ normal, 0)
         self._contrast = cv2.blur(abs(frame.detail - np.float32(128)), (WINDOW, WINDOW))[rows, columns]
+
+    def step(self, picture: Array, hole: Array) -> Step | None:
+        """The step to the next frame. None if the plane is lost, as at a cut; the tracker is then of no more use."""
+        frame, last = _Frame(picture, hole), self._motion
+        guess = PlaneMotion(cv2.Rodrigues(self._spin)[0] @ last.rotation, last.travel + self._speed, last.normal)
+        for _ in range(MATCHES):
+            ends, found = self._match(frame, guess)
+            if found.sum() < FEWEST_CORNERS:
+                return None
+            starts, pixel = self._starts[found], math.pi / self._size[0]
+            fit = fit_plane_motion(starts, ends[found], guess, self._prior, pixel)
+            surprise, guess = np.linalg.norm(fit.motion.travel - guess.travel), fit.motion
+            if surprise < 2 * pixel:
+                break
+        motion = fit.motion
+        normal, height = motion.rotation @ motion.normal, 1 - motion.travel @ motion.normal
+        if normal @ self._pole < math.cos(MAX_TILT) or not 0.5 < height < 2:
+            return None
+
+        self._spin = np.array(cv2.Rodrigues(motion.rotation @ last.rotation.T)[0], float).ravel()
+        self._speed = motion.travel - last.travel
+        self._motion, self._age = motion, self._age + 1
+        self._inverse_depths = np.maximum(self._starts @ motion.normal, 0)
+        self._inverse_depths[found] = motion.inverse_depths(starts, ends[found])
+        nearness = np.where(starts @ motion.normal > NEAR_GROUND, starts @ motion.normal, 0) ** 2
+        support = fit.on_plane @ nearness / (nearness.sum() + 2)  # a handful of corners prove little
+        if np.linalg.norm(motion.travel) > KEYFRAME_TRAVEL or self._age >= KEYFRAME_AGE:
+            self._speed = motion.rotation @ self._speed / height
+            covariance = motion.rotation @ fit.covariance @ motion.rotation.T + TILT_A_KEYFRAME**2 * np.eye(3)
+            self._set_keyframe(frame, normal, covariance)
+        return Step(
+            motion.homography @ np.linalg.inv(last.homography), normal, float(support), float(fit.with_parallax.mean())
+        )
 
     def _match(self, frame: _Frame, guess: PlaneMotion) -> tuple[Array, Array]:
         """Where a frame shows the keyframe's corners (N, 3), and which of them were found (N,)."""

@@ -29,6 +29,7 @@ FAINT = 0.04  # a view with less of a cell's weight is not worth reading at full
 FAINT_DETAIL = 0.02  # says nothing about motion
 RIDING = 0.25  # a cell starts to count as riding when detail correlates this much better in place than on the ground
 DARK = 0.02  # is added before colours are divided
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
 _RADIUS = math.tan(WIDEST / 2)
 
 
@@ -134,7 +135,7 @@ class View:
     def usable(self) -> Array:
         """The `coarse` cells, with no weight on what rides with the camera."""
         gained, possible = np.moveaxis(_nearby(self.riding), -1, 0)
-        rides = cv2.dilate((gained / (possible + 1e-9) / RIDING - 1).clip(0, 1), None)
+        rides = cv2.dilate((gained / (possible + 1e-9) / RIDING - 1).clip(0, 1), _NEIGHBOURS)
         return np.dstack([self.coarse[..., :3], self.coarse[..., 3] * (1 - rides)])
 
     def gain_to(self, other: "View", homography: Array) -> Array:
@@ -207,7 +208,7 @@ def _weighted_sum(views: Sequence[View], places: Array, weights: Array, gains: A
     side = len(views[0].pixels)
     scale, total = side // CELLS, np.zeros((side, side, 4), np.float32)
     for view, place, weight, gain in zip(views, places, weights, gains, strict=True):
-        left, top, width, height = cv2.boundingRect(cv2.dilate((weight > 0).view(np.uint8), None))
+        left, top, width, height = cv2.boundingRect(cv2.dilate((weight > 0).view(np.uint8), _NEIGHBOURS))
         if width == 0:
             continue
         box, size = np.s_[top : top + height, left : left + width], (width * scale, height * scale)
