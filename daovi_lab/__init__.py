@@ -12,6 +12,8 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ._support import __version__ as __version__
+
 if TYPE_CHECKING:
     from ._support.errors import InputError
     from ._support.parameters import record
@@ -25,7 +27,6 @@ if TYPE_CHECKING:
     from .tasks import train
     from .widgets import Studio
 
-__version__ = "0.3.0.dev0"
 __all__ = [
     "InputError",
     "Recipe",

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from .. import __version__, sphere
+from .. import sphere
+from .._support import __version__
 from ..media import Frame
 from ..show import Gallery, Heat, Table
 from ..show.pictures import Picture
