@@ -11,6 +11,9 @@ from daovi_lab import cli, scenes
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
+# A shell starts a background job with Ctrl-C ignored, and the tests of interruptions need it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @pytest.fixture(autouse=True)
 def seeded():
