@@ -115,7 +115,7 @@ def inpaint(
         str | None, _setting("NAME", "The flow's test in gfcip: geodesic (default), euclidean or pixels.")
     ] = None,
     quality: Annotated[
-        str | None, _setting("NAME", "full, fast or draft. Default: full up to 2,048 pixels wide, and fast above.")
+        str | None, _setting("NAME", "full, standard, fast or draft. Default: standard, or fast above 2,048 pixels.")
     ] = None,
     working_width: Annotated[
         int | None, _setting("PIXELS", "To find motion at. 512 is slower on 4K, and truer.")
@@ -189,7 +189,9 @@ def depth(
     depth_width: Annotated[int | None, _setting("PIXELS", "Of the depth maps. Default: 640.")] = None,
     band: Annotated[float | None, _setting("DEGREES", "Find depth only this near the horizon. Default: 90°.")] = None,
     refine: Annotated[bool, Option("--refine", help="First correct the cameras' poses from the frames.")] = False,
-    independent: Annotated[bool, Option("--independent", help="Start no frame from the one before.")] = False,
+    from_previous: Annotated[
+        bool, Option("--from-previous", help="Start each frame from the last: quicker, less exact.")
+    ] = False,
     ply: Annotated[bool, Option("--ply", help="Write a point cloud of each frame too.")] = False,
     calibration: Calibration = None,
     unit: Unit = None,

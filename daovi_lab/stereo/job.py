@@ -46,7 +46,7 @@ class DepthSettings(RigOptions):
     depth_width: int = WIDTH
     band: float = Field(90, ge=10, le=90)
     refine: bool = False
-    independent: bool = False
+    from_previous: bool = False
     ply: bool = False
     device: str = "cpu"
 
@@ -131,7 +131,7 @@ def rig_depth(
                     inverse = torch.tensor(read_values(finished))
                 else:
                     images = recording.images(name)
-                    inverse = finder(images, None if chosen.independent else inverse)
+                    inverse = finder(images, inverse if chosen.from_previous else None)
                     _write_frame(kept, name, stitch(rig, images, inverse, width), inverse, ply=chosen.ply)
                     claim.resumable = True
                 known.append(float(inverse.isfinite().float().mean()))

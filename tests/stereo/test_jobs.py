@@ -86,7 +86,7 @@ def test_a_stopped_job_goes_on_unless_it_has_changed(tmp_path, monkeypatch, band
         return images(recording, name)
 
     monkeypatch.setattr(stereo.Recording, "images", counted)
-    quick = {"depth_width": 160, "width": 64, "ply": True}
+    quick = {"depth_width": 160, "width": 64, "ply": True, "from_previous": True}
     with pytest.raises(KeyboardInterrupt, match="2 of 3 frames are kept"):
         dl.rig_depth(rig, tmp_path / "out", band=20, **quick)
     assert not (tmp_path / "out").exists()
@@ -94,10 +94,10 @@ def test_a_stopped_job_goes_on_unless_it_has_changed(tmp_path, monkeypatch, band
     assert len(read) == 3 + due and report.known == pytest.approx(band / 90, abs=0.02)
     assert len(list(tmp_path.glob("out/*/*"))) == 9 and len(list(tmp_path.iterdir())) == 2
     if due == 1:  # the last frame starts from the one before, which was read back from its file
-        for independent in (False, True):
-            dl.rig_depth(rig, tmp_path / "whole", band=band, independent=independent, overwrite=True, **quick)
+        for from_previous in (True, False):
+            dl.rig_depth(rig, tmp_path / "whole", band=band, overwrite=True, **quick | {"from_previous": from_previous})
             resumed, whole = ((tmp_path / name / "inverse_depth/0002.tiff").read_bytes() for name in ("out", "whole"))
-            assert (resumed == whole) != independent
+            assert (resumed == whole) == from_previous
 
 
 @pytest.mark.parametrize(
