@@ -90,7 +90,7 @@ class Settings(Checked):
     adapt: float = Field(0, ge=0, le=86_400)
     epsilon: float = Field(PAPER_EPSILON, gt=0, le=180)
     consistency: Consistency = "geodesic"
-    quality: Literal["auto", "full", "fast", "draft"] = "auto"  # auto: full up to 2,048 pixels wide, and fast above
+    quality: Literal["auto", "full", "standard", "fast", "draft"] = "auto"
     working_width: int | None = Field(None, ge=128, le=2048)
     device: str = "cpu"
 

@@ -3,7 +3,7 @@
 Here time is the first dimension: frames are (T, ..., 3, H, W), where ... may be a batch of clips.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,6 +16,8 @@ from ..sphere import Size, size_of
 from .gfcip import gfcip, is_consistent
 
 REFERENCE_STRIDE = 10  # every tenth frame can be a reference frame
+
+Fill = Callable[[Tensor, Tensor], Tensor]  # does the job of `first_fill`: from frames and their unfilled pixels
 
 
 class Inpainted(NamedTuple):
@@ -31,28 +33,35 @@ def daovi(
     motion: Motion,
     depth: Tensor | None = None,
     targets: range | None = None,
+    fill: Fill | None = None,
 ) -> Inpainted:
     """Fill the `holes` (T, H, W) of `frames` (T, 3, H, W), which are in 0 to 1.
 
     `motion` is the completed flow, as from `motion.estimate_motion`. `depth` (T, 2, h, w) is the completed depth,
     as from `motion.complete_depth`; without it the network is told that depth is unknown. `targets` are the
-    frames to return, by default all.
+    frames to return, by default all. `fill` replaces `first_fill`.
     """
     assert isinstance(network.design, Architecture)
     targets = targets or range(len(frames))
-    inputs = prepare_inputs(network.design, frames, holes, motion, depth)
+    inputs = prepare_inputs(network.design, frames, holes, motion, depth, fill)
     return Inpainted(paint(network, inputs, targets), inputs.unfilled[0, list(targets)])
 
 
 def prepare_inputs(
-    design: Architecture, frames: Tensor, holes: Tensor, motion: Motion, depth: Tensor | None = None
+    design: Architecture,
+    frames: Tensor,
+    holes: Tensor,
+    motion: Motion,
+    depth: Tensor | None = None,
+    fill: Fill | None = None,
 ) -> Inputs:
     """All that comes before the encoder, for one clip. The result is a batch of that one clip."""
     size = feature_size(size_of(frames))
     frames, unfilled = propagate_images(design, frames, holes, motion)
     to_next, to_previous = feature_flows(design, motion, size)
     depth = frames.new_zeros(len(frames), 2, *size) if depth is None else sphere.resize(depth, size)
-    fields = (first_fill(design, frames, unfilled), holes, unfilled.float(), to_next, to_previous, depth)
+    start = fill(frames, unfilled) if fill else first_fill(design, frames, unfilled)
+    fields = (start, holes, unfilled.float(), to_next, to_previous, depth)
     return Inputs(*(field[None] for field in fields))
 
 

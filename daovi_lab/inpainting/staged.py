@@ -1,6 +1,6 @@
 """From the flow measured between frames to a network's inputs, kept so that they can be looked at."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pkgutil import resolve_name
 from typing import Any, Self
 
@@ -17,14 +17,18 @@ Pairs = Sequence[tuple[PairFlow, PairFlow]]  # what `motion.measure` gives for e
 
 
 def complete_flow_and_depth(
-    network: Inpainter, frames: Tensor, pairs: Pairs, depth: Tensor | None = None
+    network: Inpainter,
+    frames: Tensor,
+    pairs: Pairs,
+    depth: Tensor | None = None,
+    complete: Callable[[Pairs], Motion] = motion.complete,
 ) -> tuple[Motion, Tensor]:
     """The flow and the depth (T, 2, h, w) of frames (T, 3, H, W), both continued into the holes.
 
     `depth` is a measurement (T, 2, h′, w′), such as a depth model's. Without one, depth comes from parallax.
     """
     size = feature_size(size_of(frames))
-    flows = motion.complete(pairs) if pairs else Motion(frames[:0], frames[:0])
+    flows = complete(pairs) if pairs else Motion(frames[:0], frames[:0])
     needs_parallax = network.design.reads_depth and depth is None
     if pairs and (needs_parallax or network.flow_completion):
         coarse = CoarseFlow.of(pairs, flows)

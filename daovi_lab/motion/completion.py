@@ -41,16 +41,20 @@ def complete(pairs: Sequence[tuple[PairFlow, PairFlow]]) -> Motion:
 def _complete_one_way(steps: Sequence[PairFlow]) -> list[Tensor]:
     """The flows (3, h, w) of consecutive steps in one direction of time."""
     equations = torch.stack([step.equations for step in steps])
-    times = torch.arange(len(steps), device=equations.device)
-    frames_apart = times - times[:, None]
-    weights = (SAME_PLACE / frames_apart.square().clamp_min(1)).fill_diagonal_(1)
-    pooled = (weights @ equations.flatten(1)).view_as(equations)
+    pooled = equations + SAME_PLACE * pool_in_place(equations)
 
     # A first solution says how things move, and the equations of other frames are then carried along with it.
     rough = [sphere.resize(flow, sphere.size_of(equations)) for flow in map(_solve_in_holes, steps, pooled)]
     for accumulated in accumulate_over_time(equations, torch.stack(rough), DECAY):
         pooled = pooled.add(accumulated, alpha=ALONG_FLOW)
     return list(map(_solve_in_holes, steps, pooled))
+
+
+def pool_in_place(fields: Tensor) -> Tensor:
+    """For each of the fields (N, C, h, w), the sum of the others, each divided by its squared distance in time."""
+    times = torch.arange(len(fields), device=fields.device)
+    weights = (1 / (times - times[:, None]).square().clamp_min(1)).fill_diagonal_(0)
+    return (weights @ fields.flatten(1)).view_as(fields)
 
 
 def accumulate_over_time(fields: Tensor, flow: Tensor | None, decay: float) -> Iterator[Tensor]:

@@ -28,7 +28,7 @@ TORCHVISION_RAFTS = {"raft": "raft_large", "raft-small": "raft_small"}
 
 
 def dis(first: Tensor, second: Tensor) -> Tensor:
-    """OpenCV's Dense Inverse Search (Kroeger et al., 2016), down to its finest scale."""
+    """OpenCV's Dense Inverse Search (Kroeger et al., 2016), down to its finest scale. It takes grey pictures too."""
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     search.setFinestScale(0)
     search.setGradientDescentIterations(12)

@@ -30,19 +30,22 @@ _COFACTORS = (
 
 
 def brightness(image: Tensor) -> Tensor:
-    """The luma (..., h, w) of RGB pictures (..., 3, h, w)."""
+    """The luma (..., h, w) of RGB pictures (..., 3, h, w), or of grey ones (..., 1, h, w)."""
+    if image.shape[-3] == 1:
+        return image.squeeze(-3)
     red, green, blue = image.unbind(-3)
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
 def normal_equations(east: Tensor, south: Tensor, change: Tensor, weight: Tensor, size: Size) -> Tensor:
-    """The equations (9, h, w) of pixels (H, W) with these gradients and this `change` r, averaged down to `size`."""
+    """The equations (..., 9, h, w) of pixels (..., H, W) with these gradients and this `change` r, at `size`."""
     east_weighted, south_weighted = east * weight, south * weight
     products = [east_weighted * east, east_weighted * south, south_weighted * south]
     products += [east_weighted * change, south_weighted * change]
-    squares, changes = sphere.resize(torch.stack(products), size).split([3, 2])
+    ee, es, ss, er, sr = sphere.resize(torch.stack(products), size).unsqueeze(-3)
     matrices, vectors = _tangent_bases(size, east.device)
-    return torch.cat([(matrices * squares[:, None]).sum(0), (vectors * changes[:, None]).sum(0)])
+    matrix = (matrices[0] * ee).addcmul_(matrices[1], es).addcmul_(matrices[2], ss)
+    return torch.cat([matrix, (vectors[0] * er).addcmul_(vectors[1], sr)], -3)
 
 
 @lru_cache(maxsize=8)
@@ -66,8 +69,9 @@ def matvec(equations: Tensor, flow: Tensor) -> Tensor:
 
 
 def for_whole_flow(equations: Tensor, flow: Tensor) -> Tensor:
-    """Turn equations (9, h, w) for a correction δ to `flow` (3, h, w) into equations for u = `flow` + δ."""
-    return torch.cat([equations[:6], equations[6:] + matvec(equations, flow)])
+    """Turn equations (..., 9, h, w) for a correction δ to `flow` (..., 3, h, w) into equations for u = `flow` + δ."""
+    matrix, right_side = equations.split([6, 3], -3)
+    return torch.cat([matrix, right_side + matvec(matrix, flow)], -3)
 
 
 def with_prior(equations: Tensor, weight: Tensor | float, flow: Tensor | float = 0.0) -> Tensor:

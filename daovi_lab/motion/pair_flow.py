@@ -6,8 +6,9 @@ halves of a tennis ball (the Yin-Yang grid of Kageyama and Sato).
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import torch
 import torch.nn.functional as F
@@ -15,8 +16,8 @@ from torch import Tensor
 
 from .. import sphere
 from ..sphere import Size, size_of
-from .estimators import FlowEstimator
-from .fields import destinations, flow_to
+from .estimators import FlowEstimator, dis
+from .fields import destinations, flow_to, then_turn
 from .lucas_kanade import LEVEL, brightness, for_whole_flow, normal_equations, solve, with_prior
 
 CHART_HALF_SPAN = (150.0, 60.0)  # degrees of longitude and latitude; (135, 45) would just cover the sphere
@@ -24,8 +25,10 @@ CHART_EDGE = 8.0  # degrees along a chart's edge in which its flow is not used
 CHART_FADE = 14.0  # degrees further in, over which its weight rises
 MIN_CHART_HEIGHT = 48  # of the panorama that charts are cut from: estimators need a few patches
 ROTATION_REFITS = 6
+SMALL_ROTATION = 0.5  # rows of the flow: the estimator follows this much as well as it follows no motion
 FAINT_TEXTURE = 3 * LEVEL  # a gradient that gives a pixel half its say in the rotation
 REFINEMENT_STEPS = 2
+PADDING = 3  # pixels: bicubic upsampling reads two past the edge, and the sampling after it one more
 REFINEMENT_DAMPING = 10 * LEVEL**2  # below this squared gradient, a pixel keeps the estimator's flow
 OUTLIER = 10 * LEVEL  # a change of brightness beyond this is probably not motion
 FULL_EDGE = 17 * LEVEL  # a steeper gradient counts for little more in flow completion
@@ -43,23 +46,22 @@ class PairFlow:
     correlation: float  # of the two frames once aligned (NCC); low across a scene cut
 
 
-def measure(frames: Tensor, holes: Tensor, estimator: FlowEstimator) -> tuple[PairFlow, PairFlow]:
+def measure(
+    frames: Tensor, holes: Tensor, estimator: FlowEstimator, *, quick: bool = False
+) -> tuple[PairFlow, PairFlow]:
     """Estimate the forward and the backward flow between two frames (2, 3, H, W) with holes (2, H, W).
 
-    The estimator finds the large movements at half size, once the camera's rotation is taken out.
-    Lucas-Kanade steps at full size, which can leave out hidden pixels exactly, then make them precise.
+    The estimator finds the large movements at half size, once the camera's rotation is taken out. If `quick`, a small
+    rotation is left in. Lucas-Kanade steps at full size, which can leave out hidden pixels exactly, then add precision.
     """
     shown = (~holes).float()[:, None]
-    frames = frames * shown
-    size = _flow_size(size_of(frames))
-    small, small_shown = sphere.resize(frames, size), sphere.resize(shown, size)
-    rotation = _camera_rotation(small, small_shown, estimator)
-    forward, backward = _residual_flow(small, small_shown, rotation, estimator)
+    grey, size = brightness(frames)[:, None] * shown, _flow_size(size_of(frames))
+    small = sphere.resize(grey if estimator is dis else frames * shown, size)  # DIS reads no colour
+    rotation, flows = _rotation_and_flows(small, sphere.resize(shown, size), estimator, quick=quick)
 
-    grey = brightness(frames)[:, None]
     # Interpolation reads a pixel or two into a hole: let it find the rim's brightness there, not black.
     grey = torch.where(holes[:, None], sphere.soften(grey, where=shown), grey)
-    return _refine(grey, shown, forward, rotation), _refine(grey.flip(0), shown.flip(0), backward, rotation.mT)
+    return _refine(grey, shown, flows, torch.stack([rotation, rotation.mT]))
 
 
 def _flow_size(size: Size) -> Size:
@@ -67,23 +69,33 @@ def _flow_size(size: Size) -> Size:
     return size if size == sphere.coarse_size(size) else (size[0] // 2, size[1] // 2)
 
 
-def _hide_both_holes(first: Tensor, second: Tensor, shown_in_both: Tensor) -> tuple[Tensor, ...]:
-    """Paint over the same pixels in two frames (3, h, w), or the estimator would follow the holes' outlines."""
-    return sphere.fill_smoothly(torch.cat([first, second]), shown_in_both).chunk(2)
-
-
-def _camera_rotation(frames: Tensor, shown: Tensor, estimator: FlowEstimator) -> Tensor:
-    """The rotation (3, 3) that explains most of the textured scene's motion between frames (2, 3, h, w)."""
-    size = sphere.coarse_size(size_of(frames))
+def _rotation_and_flows(
+    frames: Tensor, shown: Tensor, estimator: FlowEstimator, *, quick: bool
+) -> tuple[Tensor, Tensor]:
+    """The camera's rotation (3, 3) between frames (2, C, h, w), and the flows (2, 3, h, w) that it does not explain."""
+    size = size_of(frames) if quick else sphere.coarse_size(size_of(frames))
     shown_in_both = sphere.resize(shown.amin(0), size) > 0.99
-    first, second = _hide_both_holes(sphere.resize(frames[0], size), sphere.resize(frames[1], size), shown_in_both)
-    charts = _charts_for(size, frames.device)
-    flow = charts.flow(charts.cut(first), charts.cut(second), estimator)
+    pair, charts = _fill_both_holes(sphere.resize(frames, size), shown_in_both), _charts_for(size, frames.device)
+    first, second = charts.cut(pair)
+    forward = charts.flow(first, second, estimator)
+    rotation = _fit_rotation(forward, brightness(pair[0]), shown_in_both[0])
+    if quick and (rotation.trace() - 1) / 2 > math.cos(SMALL_ROTATION * math.pi / size[0]):
+        flows = torch.stack([forward, charts.flow(second, first, estimator)])
+        return rotation, _fill_both_holes(then_turn(flows, torch.stack([rotation.mT, rotation])), shown_in_both)
+    return rotation, _residual_flows(frames, shown, rotation, estimator)
 
-    east, south = sphere.gradients(brightness(first))
+
+def _fill_both_holes(pair: Tensor, shown_in_both: Tensor) -> Tensor:
+    """Fill the same pixels of two fields (2, C, h, w). Otherwise the estimator would follow the holes' outlines."""
+    return sphere.fill_smoothly(pair.flatten(0, 1), shown_in_both).view_as(pair)
+
+
+def _fit_rotation(flow: Tensor, grey: Tensor, shown: Tensor) -> Tensor:
+    """The rotation (3, 3) that explains most of a flow (3, h, w), where a picture (h, w) is `shown` and has texture."""
+    east, south = sphere.gradients(grey)
     texture = sphere.soften(east**2 + south**2)
-    weight = shown_in_both[0] * sphere.area_weights(size[0], frames.device) * texture / (texture + FAINT_TEXTURE**2)
-    start, end = sphere.pixel_directions(size, frames.device), destinations(flow)
+    weight = shown * sphere.area_weights(len(grey), flow.device) * texture / (texture + FAINT_TEXTURE**2)
+    start, end = sphere.pixel_directions(size_of(flow), flow.device), destinations(flow)
     start, end, weight = (field[::3, ::3].flatten(0, 1) for field in (start, end, weight))
     rotation = sphere.fit_rotation(start, end, weight)
     # Iteratively reweighted least squares minimises the sum of distances, which things that move hardly affect.
@@ -93,31 +105,31 @@ def _camera_rotation(frames: Tensor, shown: Tensor, estimator: FlowEstimator) ->
     return rotation
 
 
-def _residual_flow(frames: Tensor, shown: Tensor, rotation: Tensor, estimator: FlowEstimator) -> tuple[Tensor, Tensor]:
-    """The forward and backward flow (3, h, w) between frames (2, 3, h, w) that the rotation does not explain."""
-    turned, turned_shown = sphere.rotate(torch.cat([frames[1], shown[1]]), rotation).split(3)
-    shown_in_both = (shown[0] > 0.99) & (turned_shown > 0.99)
+def _residual_flows(frames: Tensor, shown: Tensor, rotation: Tensor, estimator: FlowEstimator) -> Tensor:
+    """The forward and the backward flow (2, 3, h, w) between frames (2, C, h, w), once the second is turned back."""
+    turned = sphere.rotate(torch.cat([frames[1], shown[1]]), rotation)
+    shown_in_both = (shown[0] > 0.99) & (turned[-1:] > 0.99)
     charts = _charts_for(size_of(frames), frames.device)
-    first, second = map(charts.cut, _hide_both_holes(frames[0], turned, shown_in_both))
+    first, second = charts.cut(_fill_both_holes(torch.stack([frames[0], turned[:-1]]), shown_in_both))
     flows = torch.cat([charts.flow(first, second, estimator), charts.flow(second, first, estimator)])
     forward, backward = sphere.fill_smoothly(flows, shown_in_both).chunk(2)
     # The backward flow was measured on the first frame's pixels and in its axes. The second frame needs its own.
     backward = sphere.rotate(backward, rotation.mT)
-    return forward, sphere.turn(backward.movedim(0, -1), rotation).movedim(-1, 0)
+    return torch.stack([forward, sphere.turn(backward.movedim(0, -1), rotation).movedim(-1, 0)])
 
 
-def _refine(grey: Tensor, shown: Tensor, flow: Tensor, rotation: Tensor) -> PairFlow:
-    """Lucas-Kanade refinement of `flow` (3, h, w) between the pictures `grey` (2, 1, H, W), where both are `shown`."""
-    first, second = grey[0, 0], _upsample_three_times(grey[1])
-    size, flow_size = size_of(first), size_of(flow)
+def _refine(grey: Tensor, shown: Tensor, flow: Tensor, rotation: Tensor) -> tuple[PairFlow, PairFlow]:
+    """Lucas-Kanade refinement of the flows (2, 3, h, w) from each of two pictures (2, 1, H, W) to the other."""
+    own, other = grey[:, 0], _upsample_three_times(grey.flip(0))
+    size, flow_size = size_of(grey), size_of(flow)
     row_angle = math.pi / size[0]
     for step in range(REFINEMENT_STEPS):
         ends = sphere.direction_to_lonlat(sphere.turn(destinations(sphere.resize(flow, size)), rotation))
-        warped = sphere.sample_lonlat(second, ends)[0]
+        warped = sphere.sample_padded(other, ends, 3 * PADDING)[:, 0]
         if step == 0:
-            visible = shown[0, 0] * (sphere.sample_lonlat(shown[1], ends)[0] > 0.9)
-        change = first - warped
-        east, south = sphere.gradients((first + warped) / 2)
+            visible = shown[:, 0] * (sphere.sample_lonlat(shown.flip(0), ends)[:, 0] > 0.9)
+        change = own - warped
+        east, south = sphere.gradients((own + warped) / 2)
         weight = visible * (1 + (change / OUTLIER) ** 2).rsqrt()  # the weights of the Charbonnier loss
         equations = for_whole_flow(normal_equations(east, south, change * row_angle, weight, flow_size), flow)
         flow = solve(with_prior(sphere.soften(equations), REFINEMENT_DAMPING, flow))
@@ -127,30 +139,30 @@ def _refine(grey: Tensor, shown: Tensor, flow: Tensor, rotation: Tensor) -> Pair
     visible_share = sphere.resize(visible, flow_size)
     weight = visible / (east**2 + south**2 + FULL_EDGE**2)
     equations = for_whole_flow(normal_equations(east, south, torch.zeros_like(east), weight, flow_size), flow)
-    equations = with_prior(equations, ALONG_EDGES * visible_share, flow)
+    equations = with_prior(equations, ALONG_EDGES * visible_share[:, None], flow)
     equations = sphere.resize(equations, sphere.coarse_size(flow_size))
-    return PairFlow(rotation, flow, visible_share, equations, _correlation(first, warped, visible))
+    forward, backward = map(PairFlow, rotation, flow, visible_share, equations, _correlations(own, warped, visible))
+    return forward, backward
 
 
 def _upsample_three_times(grey: Tensor) -> Tensor:
-    """(1, H, W) as (1, 3 H, 3 W), so that bilinear sampling has no bias at fractions of a pixel.
+    """Pictures (N, 1, H, W), padded and upsampled, so that bilinear sampling has no bias at fractions of a pixel.
 
     torch's usual bicubic kernel overstates small shifts by half. Its antialiased one is Catmull-Rom's.
     """
-    upsampled = F.interpolate(sphere.pad(grey[None], 2), scale_factor=3, mode="bicubic", antialias=True)
-    return upsampled[0, :, 6:-6, 6:-6]
+    return F.interpolate(sphere.pad(grey, PADDING), scale_factor=3, mode="bicubic", antialias=True)
 
 
-def _correlation(first: Tensor, second: Tensor, visible: Tensor) -> float:
-    """The correlation of the fine detail of two pictures (H, W), where they are visible.
+def _correlations(first: Tensor, second: Tensor, visible: Tensor) -> Iterator[float]:
+    """The correlation of the fine detail of pictures (N, H, W) with others, where they are visible.
 
     Plain brightness would not do: almost any two panoramas have a bright top and a dark bottom.
     """
     size = sphere.coarse_size(size_of(first))
     pair = sphere.resize(torch.stack([first, second]), size)
     clear = sphere.resize(visible, size) > 0.99
-    details = pair - sphere.soften(pair, 2, where=clear)
-    return cross_correlation(details[0], details[1], clear * sphere.area_weights(size[0], first.device), LEVEL)
+    a, b = pair - sphere.soften(pair, 2, where=clear)
+    return map(partial(cross_correlation, noise=LEVEL), a, b, clear * sphere.area_weights(size[0], first.device))
 
 
 def cross_correlation(a: Tensor, b: Tensor, weight: Tensor, noise: float) -> float:
@@ -175,12 +187,13 @@ class _Charts:
     grid: Tensor  # (2, H, W, 2): each panorama pixel's place in each chart, from -1 to 1
     weight: Tensor  # (2, 1, H, W), summing to 1 over the charts
 
-    def cut(self, image: Tensor) -> Tensor:
-        """Both charts (2, C, h, w) of a panorama (C, H, W)."""
-        return sphere.sample_lonlat(image, self.lonlat, "bicubic").transpose(0, 1)
+    def cut(self, images: Tensor) -> Tensor:
+        """Both charts (N, 2, C, h, w) of panoramas (N, C, H, W)."""
+        charts = sphere.sample_lonlat(images.flatten(0, 1), self.lonlat, "bicubic")
+        return charts.unflatten(0, images.shape[:2]).transpose(1, 2)
 
     def flow(self, first: Tensor, second: Tensor, estimator: FlowEstimator) -> Tensor:
-        """The flow (3, H, W) between two panoramas, given as their charts (2, 3, h, w)."""
+        """The flow (3, H, W) between two panoramas, given as their charts (2, C, h, w)."""
         ends = sphere.pixel_to_direction(self.pixels + estimator(first, second).movedim(1, -1), self.size)
         chart_flows = (sphere.turn(ends, self.rotations) - self.rays).movedim(-1, 1)
         flows = F.grid_sample(chart_flows, self.grid, padding_mode="border", align_corners=False)

@@ -11,6 +11,7 @@ from .catalogue import ARCHITECTURES, architecture_of, build, initialise_by_name
 from .checkpoints import (
     SHIPPED,
     SHIPPED_DAOVI,
+    SHIPPED_POINTWISE,
     is_checkpoint,
     load_blend,
     load_completion,
@@ -39,6 +40,7 @@ __all__ = [
     "OFFERS",
     "SHIPPED",
     "SHIPPED_DAOVI",
+    "SHIPPED_POINTWISE",
     "ACDConv",
     "Architecture",
     "BlendArchitecture",

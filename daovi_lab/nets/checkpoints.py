@@ -27,7 +27,8 @@ from .plugins import Code, Modify, as_recorded, modified
 from .stereo.matching import RigMethod
 
 FORMAT_VERSION = 2
-SHIPPED = Path(__file__).parents[1] / "assets" / "weights" / "small.safetensors"  # the blend network
+SHIPPED = Path(__file__).parents[1] / "assets" / "weights" / "small.safetensors"  # the full blend network
+SHIPPED_POINTWISE = SHIPPED.with_stem("pointwise")  # the default one
 SHIPPED_DAOVI = SHIPPED.with_stem("daovi")
 _KEY = "daovi-lab"
 
@@ -139,11 +140,10 @@ def load_network(
 def has_plugins(path: Path) -> bool:
     """Whether the network in a checkpoint or a run's folder was trained with parts of the user's."""
     file = checkpoint_file(path.expanduser())
-    return (
-        file.is_file()
-        and is_checkpoint(file)
-        and bool(read_tensors(file)[1].get("architecture", {}).get("modified_by"))
-    )
+    faults = (OSError, safetensors.SafetensorError, ValueError, KeyError, TypeError)  # loading reports these
+    with suppress(*faults), safetensors.safe_open(file, "pt") as opened:
+        return bool(json.loads(opened.metadata()[_KEY])["architecture"]["modified_by"])
+    return False
 
 
 def weights_to_start_from(path: Path, network: nn.Module) -> dict[str, Tensor]:
@@ -172,7 +172,7 @@ def load_inpainter(
 
 
 def load_blend(path: str | os.PathLike[str] = SHIPPED, modify: Modify | None = None, **switches: bool) -> BlendNet:
-    """`load_network`, for the method `blend`. By default it is the shipped one."""
+    """`load_network`, for the method `blend`. By default it is the shipped one of the quality `full`."""
     network = load_network(path, modify, (), **switches)
     if not isinstance(network, BlendNet):
         raise InputError(f"{path} holds a {type(network).__name__} network, not one for blend")

@@ -51,12 +51,15 @@ class BlendSampler:
             frames, rows = slice(first, first + self.count), slice(starts[first], starts[first + self.count])
             names = (*BlendInputs._fields, "truth", "hidden")
             fields = {name: file.get_tensor(name)[rows if name in _SPARSE else frames] for name in names}
+        sparse, holes = {name: fields.pop(name) for name in _SPARSE}, fields["holes"]
         fields = {name: field.float() if field.is_floating_point() else field for name, field in fields.items()}
-        fields |= {name: in_holes(fields[name], fields["holes"]) for name in _SPARSE}
         if random.random() < 0.5:
-            fields = {name: field.flip(-2 if name in _SPARSE else -1) for name, field in fields.items()}
+            fields = {name: field.flip(-1) for name, field in fields.items()}
+            order = holes.flatten().cumsum(0).view_as(holes).flip(-1)[fields["holes"]] - 1
+            sparse = {name: rows[order] for name, rows in sparse.items()}
             fields["to_next"][:, 0] *= -1
             fields["to_previous"][:, 0] *= -1
+        fields |= {name: in_holes(rows, fields["holes"]) for name, rows in sparse.items()}
         truth, hidden = fields.pop("truth") / 255, fields.pop("hidden")
         return Prepared(BlendInputs(**fields), truth, hidden)
 
@@ -69,7 +72,7 @@ class BlendTask(ReconstructionTask):
     def recipe(self) -> str:
         design = self.design
         frozen = {name: tensor for name, tensor in self.network.state_dict().items() if "_completion." in name}
-        staging = (design.gfcip, design.geodesic, design.epsilon, design.odafp, design.reads_depth)
+        staging = (design.gfcip, design.geodesic, design.epsilon, design.odafp, design.reads_depth, design.pointwise)
         return f"blend {staging} {fingerprint(frozen)}"
 
     @torch.no_grad()
@@ -77,13 +80,15 @@ class BlendTask(ReconstructionTask):
         holes = material.holes
         frames = sphere.fill_smoothly(material.truth * ~holes[:, None], ~holes[:, None])
         inputs = Staged(self.network, frames, holes, material.pairs()).inputs(range(len(holes)))
-        fields = {name: field[0][holes] if name in _SPARSE else field[0] for name, field in inputs._asdict().items()}
+        fields = {name: field if name in _SPARSE else field[0] for name, field in inputs._asdict().items()}
         fields = {name: field.half() if field.is_floating_point() else field for name, field in fields.items()}
         starts = torch.cat([torch.zeros(1, dtype=torch.long), holes.sum((1, 2)).cumsum(0)])
         return fields | {"starts": starts, "truth": (material.truth * 255).round().byte(), "hidden": material.hidden}
 
     def prepared(self, batch: Prepared) -> Prepared:
-        return batch
+        """To be batched, the sparse fields came as whole maps."""
+        sparse = {name: getattr(batch.inputs, name)[batch.inputs.holes].float() for name in _SPARSE}
+        return batch._replace(inputs=batch.inputs._replace(**sparse))
 
 
 SEGMENT = 24  # frames

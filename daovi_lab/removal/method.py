@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 import torch
-from torch import Tensor
 
 from .. import nets
 from .._support.devices import usable_device
@@ -33,7 +32,6 @@ class Quality:
     working_width: int  # wider frames are downsampled to this width or less
     reach: int  # frames that are searched each way, if memory allows
     drift_passes: int
-    whole_network: bool  # if not, the shipped blend network runs without ODAFP and the transformer
 
     def working_size(self, size: Size) -> Size:
         """`size` if it is narrow enough, or else a 2:1 size that is about a whole fraction of its width."""
@@ -48,17 +46,19 @@ class Quality:
 
 
 QUALITIES = {
-    "full": Quality("full", working_width=512, reach=MAX_REACH, drift_passes=2, whole_network=True),
-    "fast": Quality("fast", working_width=320, reach=20, drift_passes=1, whole_network=False),
-    "draft": Quality("draft", working_width=256, reach=MAX_REACH, drift_passes=0, whole_network=False),
+    "full": Quality("full", working_width=512, reach=MAX_REACH, drift_passes=2),
+    "standard": Quality("standard", working_width=512, reach=MAX_REACH, drift_passes=2),
+    "fast": Quality("fast", working_width=320, reach=20, drift_passes=1),
+    "draft": Quality("draft", working_width=256, reach=MAX_REACH, drift_passes=0),
 }
 
 
-def choose_quality(settings: Settings, width: int) -> Quality:
+def choose_quality(settings: Settings, width: int, *, quick: bool) -> Quality:
     """The preset for frames that are `width` pixels wide. Nothing else in the pipeline asks how wide they are."""
     name = settings.quality
     if name == "auto":
-        name = "fast" if width > LARGE and not settings.working_width else "full"
+        usual = "standard" if quick else "full"
+        name = "fast" if width > LARGE and not settings.working_width else usual
     quality = QUALITIES[name]
     if width > LARGE:  # their encoder needs much of the memory
         quality = replace(quality, reach=min(quality.reach, QUALITIES["fast"].reach))
@@ -107,34 +107,20 @@ class Method:
     estimator: FlowEstimator
     network: nets.Inpainter | None
     depth: DepthSource | None  # None: from motion, if the network reads depth at all
-    measure: Callable[[Tensor, Tensor, FlowEstimator], tuple[PairFlow, PairFlow]] = measure  # or a cached version
+    quick: bool  # it takes the shortcuts in measuring and completing flow
+    measure: Callable[..., tuple[PairFlow, PairFlow]] = measure  # or a cached version
 
     @classmethod
     def load(cls, settings: Settings, footage: Footage | None = None, modify: Modify | None = None) -> "Method":
         """The `footage` chooses the quality, and goes with a folder of depth maps. A changed network needs `modify`."""
-        quality = choose_quality(settings, footage.eyes[0].size[1] if footage else 0)
         device = usable_device(settings.device)
-        estimator = find_estimator(settings.flow, device)
-        if settings.method not in NETWORKS:
-            return cls(settings, quality, device, estimator, None, None)
-        shipped = nets.SHIPPED_DAOVI if settings.method == "daovi" else nets.SHIPPED
-        as_shipped = settings.method == "blend" and not (settings.checkpoint or settings.adapt)
-        lighter = not quality.whole_network and as_shipped and settings.depth == "motion"
-        switches = {"odafp": False, "transformer": False} if lighter else {}
-        if settings.network is None:
-            network = nets.load_inpainter(settings.checkpoint or shipped, modify, settings.plugins, **switches)
-        elif isinstance(settings.network, nets.Inpainter):
-            network = deepcopy(settings.network).eval()  # the caller's keeps its mode and its device
-        else:
-            raise InputError(f"network should be a nets.Inpainter, not {type(settings.network).__name__}")
-        network, source = network.to(device), settings.checkpoint or "the network"
-        if "method" in settings.model_fields_set and network.design.network != settings.method:
-            raise InputError(f"{source} holds {network.design.network}, not {settings.method}")
-        if "epsilon" in settings.model_fields_set:  # else it keeps the threshold that it was trained with
-            network.design = network.design.model_copy(update={"epsilon": settings.epsilon})
-        if settings.depth not in ("motion", "none") and not network.design.reads_depth:
-            raise InputError(f"{source} takes no depth")
-        return cls(settings, quality, device, estimator, network, find_depth(settings.depth, footage))
+        estimator, network, depth = find_estimator(settings.flow, device), None, None
+        quick = settings.method == "propagate" and settings.quality != "full"
+        if settings.method in NETWORKS:
+            network, depth = _load_network(settings, modify).to(device), find_depth(settings.depth, footage)
+            quick = isinstance(network, nets.BlendNet) and network.design.pointwise  # as it was trained
+        quality = choose_quality(settings, footage.eyes[0].size[1] if footage else 0, quick=quick)
+        return cls(settings, quality, device, estimator, network, depth, quick)
 
     @property
     def uses_other_frames(self) -> bool:
@@ -148,3 +134,24 @@ class Method:
     @property
     def textures(self) -> bool:
         return self.is_ours and self.settings.fill == "texture"
+
+
+def _load_network(settings: Settings, modify: Modify | None) -> nets.Inpainter:
+    """The user's network, or else the shipped one that suits the settings."""
+    if settings.network is None:
+        needs_context = settings.quality == "full" or settings.adapt or settings.depth not in ("motion", "none")
+        blend = nets.SHIPPED if needs_context else nets.SHIPPED_POINTWISE
+        shipped = nets.SHIPPED_DAOVI if settings.method == "daovi" else blend
+        network = nets.load_inpainter(settings.checkpoint or shipped, modify, settings.plugins)
+    elif isinstance(settings.network, nets.Inpainter):
+        network = deepcopy(settings.network).eval()  # the caller's keeps its mode and its device
+    else:
+        raise InputError(f"network should be a nets.Inpainter, not {type(settings.network).__name__}")
+    source = settings.checkpoint or "the network"
+    if "method" in settings.model_fields_set and network.design.network != settings.method:
+        raise InputError(f"{source} holds {network.design.network}, not {settings.method}")
+    if "epsilon" in settings.model_fields_set:  # else it keeps the threshold that it was trained with
+        network.design = network.design.model_copy(update={"epsilon": settings.epsilon})
+    if settings.depth not in ("motion", "none") and not network.design.reads_depth:
+        raise InputError(f"{source} takes no depth")
+    return network

@@ -9,20 +9,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .. import sphere
 from .._support.threads import MAX_WORKERS, parallel_map
 from ..inpainting.daovi import flow_and_validity
 from ..inpainting.staged import Pairs, Staged, complete_flow_and_depth
-from ..motion import LEVEL, brightness, log_scale
-from ..nets import OFFERS, BlendInputs, BlendNet, feature_size, in_holes
+from ..motion import LEVEL, brightness, complete, log_scale
+from ..nets import OFFERS, BlendInputs, BlendNet, feature_size
 from ..sphere import Size, size_of
+from .completion import complete_quickly
 from .fill import SteadyFill
-from .method import MAX_REACH
+from .method import MAX_REACH, QUALITIES
 from .propagate import (
-    DRIFT_PASSES,
     PastAndFuture,
     Propagated,
     Shot,
@@ -168,10 +167,6 @@ def with_blend_weights(found: Findings, blend_weights: Tensor, sharpness: Tensor
     return replace(found.propagated, layers=tuple(zip(sources, weights, strict=True)))
 
 
-RECEPTIVE_FIELD = 24  # rows that the convolutions reach, and so the margin of a crop
-STRIDE = 4  # of the encoder: a crop begins and ends on its grid
-
-
 class BlendStaged(Staged):
     """A shot after all that comes before the blend network: `propagate`'s result, and the other candidates."""
 
@@ -187,16 +182,19 @@ class BlendStaged(Staged):
         reach: int = MAX_REACH,
         fill: SteadyFill | None = None,
         downsampled: bool = False,
-        passes: int = DRIFT_PASSES,
+        passes: int | None = None,
     ) -> None:
         """Stage frames (T, 3, H, W) that have a smooth fill in their holes, with the flow measured between each two.
 
         `depth` is a measurement (T, 2, h, w) to use in place of the one from motion. `downsampled` is as in `Shot`.
+        With no `passes`, drift is corrected as in training.
         """
         self.network, self.design = network, network.design
         self.targets, self.reach = targets or range(len(frames)), reach
         self.epsilon = self.design.epsilon if self.design.geodesic else math.inf
-        self.motion, self.depth = complete_flow_and_depth(network, frames, pairs, depth)
+        completion, usual = (complete_quickly, "fast") if self.design.pointwise else (complete, "full")
+        passes = QUALITIES[usual].drift_passes if passes is None else passes
+        self.motion, self.depth = complete_flow_and_depth(network, frames, pairs, depth, completion)
         self.shot = Shot(frames, holes, self.motion, downsampled)
         self.hidden = frames_hidden(holes)
 
@@ -211,7 +209,7 @@ class BlendStaged(Staged):
 
     def inputs(self, times: Sequence[int]) -> BlendInputs:
         """The frames `times` as a batch of one clip."""
-        return self._inputs_in(range(self.shot.holes.shape[1]), times, [self._findings(t) for t in times])
+        return self._inputs_of(times, [self._findings(t) for t in times])
 
     def run(self) -> Iterator[tuple[Propagated, Tensor]]:
         """For each target, what went into the network and the finished frame (3, H, W)."""
@@ -227,22 +225,18 @@ class BlendStaged(Staged):
         neighbours = (self.filled.get(t - 1, own) + self.filled.get(t + 1, own)) / 2
         return Findings(self.propagated[t], own, self.shot.holes[t], traced, self.uncorrected[t], in_place, neighbours)
 
-    def _inputs_in(self, rows: range, times: Sequence[int], findings: Sequence[Findings]) -> BlendInputs:
-        """The inputs with their pictures cropped to `rows`, which hold the holes."""
-        crop = slice(rows.start, rows.stop)
-        holes = self.shot.holes[list(times), crop]
+    def _inputs_of(self, times: Sequence[int], findings: Sequence[Findings]) -> BlendInputs:
         candidates, cues = zip(*(candidates_and_cues(each, self.reach, self.epsilon) for each in findings), strict=True)
-        clip = BlendInputs(
-            frames=torch.stack([each.filled[:, crop] for each in findings]),
-            holes=holes,
-            unfilled=torch.stack([1 - each.propagated.known[crop] for each in findings]),
-            to_next=torch.stack([self._flow(t, t + 1) for t in times]),
-            to_previous=torch.stack([self._flow(t, t - 1) for t in times]),
-            depth=self.depth[list(times)],
-            candidates=in_holes(torch.cat(candidates), holes),
-            cues=in_holes(torch.cat(cues), holes),
+        return BlendInputs(
+            frames=torch.stack([each.filled for each in findings])[None],
+            holes=self.shot.holes[None, list(times)],
+            unfilled=torch.stack([1 - each.propagated.known for each in findings])[None],
+            to_next=torch.stack([self._flow(t, t + 1) for t in times])[None],
+            to_previous=torch.stack([self._flow(t, t - 1) for t in times])[None],
+            depth=self.depth[None, list(times)],
+            candidates=torch.cat(candidates),
+            cues=torch.cat(cues),
         )
-        return BlendInputs(*(field[None] for field in clip))
 
     def _flow(self, t: int, other: int) -> Tensor:
         """The flow to a neighbour in feature pixels, and its validity: (3, h, w)."""
@@ -253,23 +247,9 @@ class BlendStaged(Staged):
 
     @torch.no_grad()
     def _blend(self, times: range) -> list[tuple[Propagated, Tensor]]:
-        findings, holes = [self._findings(t) for t in times], self.shot.holes[list(times)]
-        rows, device = self._rows_to_blend(holes), next(self.network.parameters()).device
-        inputs = BlendInputs(*(field.to(device) for field in self._inputs_in(rows, times, findings)))
-        frames, blend_weights, sharpness = (field[0].to(holes.device) for field in self.network(inputs))
-        if len(rows) < holes.shape[1]:
-            margins = (0, 0, rows.start, holes.shape[1] - rows.stop)
-            frames = F.pad(frames, margins).where(holes[:, None], torch.stack([each.filled for each in findings]))
-            blend_weights, sharpness = F.pad(blend_weights, margins), F.pad(sharpness, margins)
+        findings, device = [self._findings(t) for t in times], next(self.network.parameters()).device
+        inputs = BlendInputs(*(field.to(device) for field in self._inputs_of(times, findings)))
+        frames, blend_weights, sharpness = (field[0].to(self.shot.holes.device) for field in self.network(inputs))
         if self.shot.downsampled:
             return list(zip(map(with_blend_weights, findings, blend_weights, sharpness), frames, strict=True))
         return [(each.propagated, frame) for each, frame in zip(findings, frames, strict=True)]
-
-    def _rows_to_blend(self, holes: Tensor) -> range:
-        """A network of convolutions alone sees only so far from the holes (T, H, W), and can skip the other rows."""
-        height, used = holes.shape[1], holes.any(2).any(0).nonzero()
-        if self.design.odafp or self.design.transformer or len(used) == 0:
-            return range(height)
-        first_cell = (int(used[0]) - RECEPTIVE_FIELD) // STRIDE
-        last_cell = (int(used[-1]) + RECEPTIVE_FIELD) // STRIDE
-        return range(max(first_cell * STRIDE, 0), min((last_cell + 1) * STRIDE, height))

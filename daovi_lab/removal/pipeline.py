@@ -16,11 +16,12 @@ from torch import Tensor
 from .. import media
 from .._support.process import give_back_memory
 from .._support.threads import MAX_WORKERS, parallel_map
-from ..inpainting import complete_flow_and_depth, gfcip, paint, prepare_inputs
+from ..inpainting import complete_flow_and_depth, daovi, gfcip
 from ..inpainting.staged import Pairs
 from ..media import Edit, Frame, Hole
 from ..motion import Motion, complete, measure_depth
 from ..nets import Architecture, BlendNet, Inpainter, feature_size
+from .completion import complete_quickly
 from .fill import SteadyFill
 from .frames import BufferedFrame, Finished, Frames, RowCrop, blank, buffer_frames, overlap, rows_round
 from .ground import POLES, GroundStage
@@ -166,7 +167,7 @@ class _Engine:
                 ).cpu()
 
         def flow(pair: tuple[BufferedFrame, BufferedFrame]) -> None:
-            pair[0].flow_to_next = self.method.measure(*_stacked(pair), self.method.estimator)
+            pair[0].flow_to_next = self.method.measure(*_stacked(pair), self.method.estimator, quick=self.method.quick)
             if pair[0].index in self.only:
                 self.progress(0.5)
 
@@ -243,7 +244,7 @@ class _Engine:
                 passes=passes,
             )
             return staged.run(), staged.motion
-        motion = complete(pairs)
+        motion = complete_quickly(pairs) if self.method.quick else complete(pairs)
         if settings.method == "gfcip":
             result = gfcip(frames, holes, motion, settings.epsilon, settings.consistency)
             propagated = [Propagated.without_sources(result.frames[t], result.unfilled[t]) for t in targets]
@@ -267,12 +268,14 @@ def _run_daovi(
     flows = Motion(motion.forward.to(device), motion.backward.to(device))
     design = network.design
     assert isinstance(design, Architecture)
-    inputs = prepare_inputs(design, frames.to(device), holes.to(device), flows, depth.to(device))
-    if design.steady_fill and design.residual and design.gfcip:  # the network then corrects just what `gfcip` gives
-        gaps = map(Propagated.without_sources, inputs.frames[0].cpu(), inputs.unfilled[0].bool().cpu())
-        start = torch.stack(list(SteadyFill().finish_each(gaps, range(len(frames)), motion)))
-        inputs = inputs._replace(frames=start[None].to(device))
-    painted, unfilled = paint(network, inputs, targets), inputs.unfilled[0, list(targets)]
+
+    def steady_fill(propagated: Tensor, unfilled: Tensor) -> Tensor:
+        """With this the network corrects just what the method `gfcip` gives."""
+        gaps = map(Propagated.without_sources, propagated.cpu(), unfilled.cpu())
+        return torch.stack(list(SteadyFill().finish_each(gaps, range(len(frames)), motion))).to(device)
+
+    fill = steady_fill if design.steady_fill and design.residual and design.gfcip else None
+    painted, unfilled = daovi(network, frames.to(device), holes.to(device), flows, depth.to(device), targets, fill)
     return [
         (Propagated(frame, 1 - gap), frame) for frame, gap in zip(painted.cpu(), unfilled.cpu(), strict=True)
     ], motion

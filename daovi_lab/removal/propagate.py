@@ -242,7 +242,7 @@ def find_sources(
     for done in range(passes):
         sources = uncorrected if done == 0 else trace(corrected, wanted, reach, directions)
         corrected = replace(corrected, motion=pin(correct_drift(corrected, sources)))
-    return uncorrected, trace(replace(shot, motion=corrected.motion), for_targets, reach)
+    return uncorrected, trace(replace(shot, motion=corrected.motion), for_targets, reach, directions)
 
 
 def _pin_still_holes(shot: Shot) -> Callable[[Motion], Motion]:

@@ -25,7 +25,7 @@ from .coordinates import (
 )
 from .filters import coarse_size, fill_smoothly, gradients, interpolate, shepard_filter, soften, tangents
 from .regions import cap, grow, psnr, ws_psnr
-from .sampling import Interpolation, pad, resize, sample, sample_lonlat
+from .sampling import Interpolation, pad, resize, sample, sample_lonlat, sample_padded
 from .sweep import Sweep, Window
 from .views import (
     CUBE_FACES,
@@ -90,6 +90,7 @@ __all__ = [
     "row_latitudes",
     "sample",
     "sample_lonlat",
+    "sample_padded",
     "shepard_filter",
     "size_of",
     "soften",

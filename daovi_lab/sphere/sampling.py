@@ -82,13 +82,19 @@ def sample_lonlat(
         places = lonlat_to_pixel(lonlat, (height, width)).reshape(len(pictures), -1, 2)
         values = _shortcuts.sample_unpadded(pictures, places, mode)
     else:
-        # `grid_sample` takes positions from -1 to 1 across the padded picture.
-        lon, lat = lonlat.unbind(-1)
-        x = lon * (width / (width + 2 * _MARGIN) / math.pi)
-        y = lat * (-2 * height / (height + 2 * _MARGIN) / math.pi)
-        grid = _shortcuts.interleave(x, y).reshape(len(pictures), 1, math.prod(points), 2)
-        values = F.grid_sample(pad(pictures, _MARGIN, pixel_flow=pixel_flow), grid, mode, align_corners=False)
+        places = lonlat.reshape(len(pictures), 1, math.prod(points), 2)
+        values = sample_padded(pad(pictures, _MARGIN, pixel_flow=pixel_flow), places, _MARGIN, mode)
     return values.reshape(*batch, channels, *points)
+
+
+def sample_padded(padded: Tensor, lonlat: Tensor, margin: int, mode: Interpolation = "bilinear") -> Tensor:
+    """Panoramas (B, C, ·, ·) that are padded by `margin` pixels, at the angles (B, h, w, 2): (B, C, h, w)."""
+    height, width = size_of(padded)
+    lon, lat = lonlat.unbind(-1)
+    # `grid_sample` takes positions from -1 to 1 across the padded picture.
+    x = lon * ((width - 2 * margin) / width / math.pi)
+    y = lat * (-2 * (height - 2 * margin) / height / math.pi)
+    return F.grid_sample(padded, _shortcuts.interleave(x, y), mode, align_corners=False)
 
 
 def resize(image: Tensor, size: Size) -> Tensor:

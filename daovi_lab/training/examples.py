@@ -51,11 +51,13 @@ class Cache:
         with staged(path) as draft:
             draft.write_bytes(save({name: tensor.contiguous() for name, tensor in tensors.items()}))
 
-    def measure(self, name: str, frames: Tensor, holes: Tensor, estimator: FlowEstimator) -> tuple[PairFlow, PairFlow]:
+    def measure(
+        self, name: str, frames: Tensor, holes: Tensor, estimator: FlowEstimator, *, quick: bool = False
+    ) -> tuple[PairFlow, PairFlow]:
         """`motion.measure`, done once for any two frames and an estimator of this `name`."""
-        path = self.path("pair", name, fingerprint({"frames": frames, "holes": holes}))
+        path = self.path("pair", name, quick, fingerprint({"frames": frames, "holes": holes}))
         if not path.exists():
-            self.write(path, _packed([motion.measure(frames, holes, estimator)]))
+            self.write(path, _packed([motion.measure(frames, holes, estimator, quick=quick)]))
         return _unpacked(load_file(path, str(frames.device)))[0]
 
     def check_room(self, written: Path, files: Iterable[Path]) -> None:

@@ -40,14 +40,16 @@ _MINI: Fields = _SHORT_RUN | {
     "batch": 2,
     "learning_rate": 1e-3,
 }
+# Small enough that two cores can train a table of it. Fast masks let ODAFP learn from four frames.
 _ABLATION = _MINI | {
-    # ε is a third of a pixel, as the paper's is at its width, and STTN gets as many parameters as the others.
-    "model": _model("paper-mini", local_frames=6, epsilon=0.95, sttn_width=96),
-    "data": _MINI["data"] | {"examples": 160, "shapes": 14, "radius": (5, 22), "recolour": True},
+    "model": _model("ablation", sttn_width=48),  # which gives STTN as many parameters as the others
+    "data": _MINI["data"]
+    | {"examples": 160, "width": 96, "shapes": 14, "radius": (5, 22), "speed": (1, 9), "recolour": True},
     "loss": _DAOVI_LOSSES,
     "optimiser": "muon",
     "learning_rate": 4e-3,
     "steps": 5000,
+    "batch": 1,
     "validate_every": 1000,
 }
 _DAOVI = _SHORT_RUN | {
@@ -101,6 +103,7 @@ PRESETS: dict[str, Fields] = {
     "daovi": _DAOVI,
     "paper-mini": _MINI,
     "ablation": _ABLATION,
+    "pointwise": _BLEND | {"model": _model("pointwise"), "steps": 3000, "learning_rate": 6e-3},
     "small": _BLEND | {"model": _model("small"), "steps": 3000, "learning_rate": 2.5e-3},
     "tiny": _BLEND
     | {
@@ -132,8 +135,9 @@ _VERSION_1: dict[str, Fields] = {
         "data": {"examples": 840, "frames": 50, "low_resolution": False},
     },
     "ablation": {
-        "model": _PAINTING | {"local_frames": 4},
-        "data": {"examples": 64, "shapes": 7, "radius": (10, 30), "recolour": False},
+        "model": _model("paper-mini", epsilon=0.95, sttn_width=96) | _PAINTING,
+        "data": {"examples": 64, "width": 128, "shapes": 7, "radius": (10, 30), "speed": (0.3, 3.5), "recolour": False},
+        "batch": 2,
         "loss": {"hole": 1, "valid": 1, "adversarial": 0.01, "log_error": 0, "propagation": 0},
         "learning_rate": 6e-3,
         "steps": 500,

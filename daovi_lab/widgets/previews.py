@@ -12,10 +12,11 @@ from PIL import Image
 from .. import media
 from .._support.errors import InputError
 from .._support.settings import Settings
-from ..masks import Recipe, coverage, fit
+from ..masks import Recipe, coverage, fit, holes_of
 from ..media import Footage, Frame, Hole
 from ..removal import Report
-from ..removal.frames import Finished
+from ..removal.frames import Finished, Frames
+from ..removal.keyframes import JobContext
 from ..removal.method import MAX_REACH, QUALITIES, Method
 from ..removal.pipeline import fill_holes
 from ..show.pictures import jpeg, shrunk
@@ -118,11 +119,15 @@ def draft(thumbnails: Thumbnails, recipe: Recipe, frame: int, settings: Settings
 
 
 def in_full(footage: Footage, recipe: Recipe, frame: int, settings: Settings) -> Preview:
-    """One frame at its own size, filled as a whole job would fill it, from the frames within reach."""
-    times = range(max(frame - MAX_REACH, 0), min(frame + MAX_REACH + 1, footage.count))
-    frames = zip(footage.pictures(times.start), recipe.holes(footage.size, times), strict=False)
+    """One frame at its own size, filled as a whole job would fill it, from the ground and the frames within reach."""
+    holes, first = holes_of(footage, recipe, None, None), max(frame - MAX_REACH, 0)
+
+    def frames(start: int) -> Frames:
+        return zip(footage.pictures(start), holes.read(start), strict=False)
+
     only = range(max(frame - 1, 0), frame + 2)  # the network reads both neighbours
-    filled = list(fill_holes(frames, Method.load(settings, footage), only=only, first=times.start))
+    context = JobContext(again=frames, steady=holes.steady)
+    filled = list(fill_holes(frames(first), Method.load(settings, footage), only=only, first=first, context=context))
     return Preview.of(next(footage.read(frame)), filled[min(frame, 1)])
 
 

@@ -11,4 +11,4 @@ arms:
   without ODAFP: {odafp: off}
 apart:
   Telea: {method: telea}
-  GFCIP, no network: {method: gfcip, epsilon: 0.95}
+  GFCIP, no network: {method: gfcip, epsilon: 1.25}

@@ -11,5 +11,5 @@ arms:
   DAOVI:
 apart:
   Telea: {method: telea}
-  GFCIP, no network: {method: gfcip, epsilon: 0.95}
+  GFCIP, no network: {method: gfcip, epsilon: 1.25}
   blend: {method: blend}

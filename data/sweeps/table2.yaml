@@ -12,4 +12,4 @@ arms:
   full:
 apart:
   Telea: {method: telea}
-  GFCIP, no network: {method: gfcip, epsilon: 0.95}
+  GFCIP, no network: {method: gfcip, epsilon: 1.25}

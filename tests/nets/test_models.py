@@ -37,7 +37,7 @@ def test_with_the_sphere_aware_parts_off_the_paper_preset_has_propainters_size()
     assert [round(count(part) / 1e6, 2) for part in parts] == [39.43, 4.21, 3.82, 24.57, 0.26, 4.46]
 
 
-@pytest.mark.parametrize("preset", nets.ARCHITECTURES)
+@pytest.mark.parametrize("preset", sorted(nets.ARCHITECTURES.keys() - {"pointwise"}))
 def test_every_preset_has_the_papers_layers(preset):
     with torch.device("meta"):
         network = nets.build(design(preset))
@@ -68,7 +68,11 @@ def test_every_switch_changes_the_parameters_or_the_output(shot, preset, switch)
 
 @pytest.mark.parametrize(
     "chosen",
-    [design("tiny"), *(design("paper-mini", network=name) for name in ("daovi", "propainter", "sttn", "fuseformer"))],
+    [
+        design("tiny"),
+        design("pointwise"),
+        *(design("paper-mini", network=name) for name in ("daovi", "propainter", "sttn", "fuseformer")),
+    ],
     ids=lambda chosen: chosen.network,
 )
 def test_every_weight_takes_part_and_clips_in_a_batch_do_not_mix(shot, chosen):
@@ -89,12 +93,12 @@ def test_references_reach_the_local_frames_only_through_the_transformer(shot):
         assert torch.allclose(first, second, atol=1e-6) != transformer
 
 
-@pytest.mark.parametrize("width", [128, 1040])
-def test_an_untrained_blend_network_gives_propagates_result(tmp_path, width):
-    nets.save_network(nets.build(design("tiny")), design("tiny"), tmp_path / "new.safetensors")
+@pytest.mark.parametrize(("preset", "quality", "width"), [("tiny", "full", 128), ("pointwise", "standard", 1040)])
+def test_an_untrained_blend_network_gives_propagates_result(tmp_path, preset, quality, width):
+    nets.save_network(nets.build(design(preset)), design(preset), tmp_path / "new.safetensors")
     frames, holes = pan(5, width), masks.random_masks(5, (width // 2, width), 1)
     ours = dl.inpaint(frames, holes, checkpoint=tmp_path / "new.safetensors").after
-    assert np.abs(ours.astype(int) - dl.inpaint(frames, holes, method="propagate").after).max() <= 1
+    assert np.abs(ours.astype(int) - dl.inpaint(frames, holes, method="propagate", quality=quality).after).max() <= 1
 
 
 @pytest.mark.parametrize("name", ["daovi", "propainter", "sttn", "fuseformer"])
@@ -125,10 +129,11 @@ def test_the_shipped_blend_network_beats_propagate_on_unseen_scenes():
     assert np.mean(gains) > 0.3
 
 
-def test_the_shipped_blend_network_is_the_small_preset_and_within_its_size():
+def test_the_shipped_blend_network_matches_its_preset_and_is_within_its_size():
     assert nets.SHIPPED.stat().st_size < 8e6
     frozen = {"flow_completion", "depth_completion"}
     assert nets.load_blend().design.model_dump(exclude=frozen) == design("small").model_dump(exclude=frozen)
+    assert nets.load_blend(nets.SHIPPED_POINTWISE).design == design("pointwise")
 
 
 def test_parts_can_be_taken_out_of_a_trained_network():

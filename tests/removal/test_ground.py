@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 from helpers import hole_psnr, pan, panorama
 
-from daovi_lab import media, sphere
+from daovi_lab import Recipe, masks, media, sphere
 from daovi_lab._support.settings import Settings
 from daovi_lab.motion.ground import PlaneMotion, fit_plane_motion
 from daovi_lab.removal import ground, mosaic, pipeline, survey
 from daovi_lab.removal.keyframes import JobContext
 from daovi_lab.removal.method import Method
+from daovi_lab.widgets import previews
 
 SIZE = (96, 192)
 DOWN = np.array([0.0, 1.0, 0.0])
@@ -48,6 +49,12 @@ def truth():
 @pytest.fixture(scope="module")
 def filled(truth):
     return fill(truth * ~CAP[..., None], CAP)
+
+
+def test_the_studios_full_preview_has_the_ground_too(truth):
+    recipe = Recipe.of(masks.Cap(centre=(0, -90), radius=35), grow=0)
+    preview = previews.in_full(media.from_array(truth), recipe, 12, Settings(method="propagate"))
+    assert np.abs(preview.after.astype(int) - fill(truth, preview.hole)[0][12]).max() <= 1
 
 
 def test_the_plane_is_found_among_walls_and_things_that_ride_along():

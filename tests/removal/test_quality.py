@@ -4,12 +4,13 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import hole_psnr, pan
+from helpers import flow_error, hole_psnr, pan, panorama, rotation_flow
 
 import daovi_lab as dl
-from daovi_lab import media, motion, nets, sphere
+from daovi_lab import media, motion, nets, scenes, sphere
 from daovi_lab._support.settings import Settings
-from daovi_lab.removal import network, propagate
+from daovi_lab.removal import propagate
+from daovi_lab.removal.completion import complete_quickly
 from daovi_lab.removal.method import Method
 
 
@@ -20,11 +21,15 @@ def method_for(width, **settings):
 @pytest.mark.parametrize(
     ("width", "settings", "name", "working_width", "reach", "has_odafp"),
     [
-        (2048, {}, "full", 512, 48, True),
+        (2048, {}, "standard", 512, 48, False),
+        (2048, {"quality": "full"}, "full", 512, 48, True),
+        (2048, {"checkpoint": nets.SHIPPED}, "full", 512, 48, True),
+        (2048, {"checkpoint": nets.SHIPPED_POINTWISE}, "standard", 512, 48, False),
+        (2048, {"adapt": 1}, "full", 512, 48, True),
         (2050, {}, "fast", 292, 20, False),
         (3840, {}, "fast", 320, 20, False),
         (3840, {"quality": "full"}, "full", 480, 20, True),
-        (3840, {"working_width": 640}, "full", 640, 20, True),
+        (3840, {"working_width": 640}, "standard", 640, 20, False),
         (3840, {"quality": "fast", "working_width": 640}, "fast", 640, 20, False),
         (3840, {"checkpoint": nets.SHIPPED}, "fast", 320, 20, True),
         (1024, {"quality": "draft"}, "draft", 256, 48, False),
@@ -34,10 +39,10 @@ def test_the_preset_follows_the_width_unless_the_user_chooses(width, settings, n
     method = method_for(width, **settings)
     assert (method.quality.name, method.quality.reach) == (name, reach)
     assert method.quality.working_size((width // 2, width)) == (working_width // 2, working_width)
-    assert method.network.design.odafp == has_odafp
+    assert method.network.design.odafp == has_odafp != method.quick
 
 
-@pytest.mark.parametrize(("quality", "passes"), [("full", 2), ("fast", 1), ("draft", 0)])
+@pytest.mark.parametrize(("quality", "passes"), [("full", 2), ("standard", 2), ("fast", 1), ("draft", 0)])
 def test_a_preset_is_used_and_reported(quality, passes, monkeypatch):
     calls, correct_drift = [], propagate.correct_drift
     monkeypatch.setattr(propagate, "correct_drift", lambda *given: calls.append(given) or correct_drift(*given))
@@ -77,22 +82,31 @@ def test_frames_over_2048_pixels_keep_their_detail_and_hide_their_hole():
     assert hole_psnr(magenta.after, frames, hole) > hole_psnr(at_working_size, frames, hole) + 5
 
 
-@pytest.mark.parametrize("latitude", [60, -20, -80])
-def test_the_blend_network_gives_the_same_on_the_rows_round_the_hole_as_on_all(walk, latitude, monkeypatch):
-    light = nets.load_inpainter(nets.SHIPPED, odafp=False, transformer=False)
-    holes = torch.stack([sphere.cap((128, 256), 13, 30 + 20 * t, latitude) for t in range(3)])
-    frames = sphere.fill_smoothly(walk.clean[:3], ~holes[:, None])
-    pairs = [motion.measure(frames[t : t + 2], holes[t : t + 2], motion.dis) for t in range(2)]
-    staged, heights = network.BlendStaged(light, frames, holes, pairs, downsampled=True), []
-    light.register_forward_pre_hook(lambda _, given: heights.append(given[0].frames.shape[-2]))
+SIZE = (152, 304)
+HOLE = sphere.cap(SIZE, 20) | sphere.cap(SIZE, 15, 180, 0)
 
-    cropped = list(staged.run())
-    monkeypatch.setattr(network, "RECEPTIVE_FIELD", 128)
-    whole = list(staged.run())
-    assert heights[0] < 80 and heights[-1] == 128
-    for t, ((sources, image), (whole_sources, whole_image)) in enumerate(zip(cropped, whole, strict=True)):
-        assert (whole_image - staged.filled[t]).abs().max() > 0.005  # the network does something
-        torch.testing.assert_close(image, whole_image, atol=1e-4, rtol=0)
-        inside = holes[t].flatten()[sources.layers[0][0].pixels]
-        for (_, weight), (_, whole_weight) in zip(sources.layers, whole_sources.layers, strict=True):
-            torch.testing.assert_close(weight[inside], whole_weight[inside], atol=1e-3, rtol=0)
+
+def quick_motion(frames):
+    holes = HOLE.expand(2, -1, -1)
+    pairs = [motion.measure(frames[t : t + 2], holes, motion.dis, quick=True) for t in range(len(frames) - 1)]
+    return complete_quickly(pairs)
+
+
+@pytest.mark.parametrize("turn", [{"yaw": 0.3}, {"roll": 0.9}, {"yaw": 12}, {"pitch": 5}])
+def test_the_quick_flow_follows_small_and_large_turns_through_the_holes(turn):
+    sharp = panorama(912)
+    found = quick_motion(
+        sphere.resize(torch.stack([sharp, sphere.rotate(sharp, sphere.rotation_matrix(**turn).T)]), SIZE)
+    )
+    for flow, sign in ((found.forward[0], 1), (found.backward[0], -1)):
+        error = flow_error(sphere.resize(flow, SIZE), rotation_flow(SIZE, **{k: sign * v for k, v in turn.items()}))
+        assert error.mean() < 0.12 and error[HOLE].mean() < 0.15
+
+
+def test_the_quick_flow_has_the_parallax_inside_the_holes():
+    scene = scenes.make_scene(1, "walk", "forest")
+    views = [scenes.render(scene, t / 30, sphere.Equirectangular(SIZE)) for t in range(3)]
+    found = quick_motion(torch.stack([view.clean.image for view in views]))
+    for flow, other in ((found.forward[1], views[2]), (found.backward[0], views[0])):
+        truth = views[1].flow(other.time, clean=True)
+        assert flow_error(sphere.resize(flow, SIZE), truth)[HOLE].mean() < flow_error(0 * truth, truth)[HOLE].mean() / 5

@@ -17,7 +17,7 @@ DATA = {"examples": 2, "validation_examples": 1, "frames": 6, "width": 64}
 @pytest.mark.parametrize("name", ["default", "blend", "daovi", "propainter.safetensors", "sttn.safetensors"])
 def test_a_released_checkpoint_gives_the_same_pictures(name):
     stored = np.load(RELEASED / "pictures.npz")
-    choice = {} if name == "default" else {"checkpoint": RELEASED / name}
+    choice = {"quality": "full"} if name == "default" else {"checkpoint": RELEASED / name}
     if name in ("default", "blend"):
         choice["fill"] = "smooth"  # the texture that is quilted afterwards is not the checkpoint's work
     ours = dl.inpaint(stored["frames"], stored["holes"], grow=0, **choice).after[stored["holes"]]

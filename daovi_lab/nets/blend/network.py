@@ -1,10 +1,11 @@
 """The blend network paints nothing. For each hidden pixel it chooses how to mix colours that other frames showed."""
 
-from typing import Literal, NamedTuple
+import math
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from ... import sphere
@@ -22,6 +23,12 @@ OFFERS = ("past", "future", "uncorrected", "still past", "still future", "neighb
 CUES = 30  # confidence features of each hidden pixel, which the removal tool makes with the candidates
 CUE_SCALE, CUE_SHIFT = 3.0, 1.2  # bring the cues to about zero mean and unit spread, which is learned from sooner
 KEEP_LOGIT = 2.0  # the logit of changing nothing
+OUTPUTS = len(OFFERS) + 2  # the last two blur the fine and the broad detail
+AGREEING = 2 / 255  # the distance of two colours that are as good as equal
+# The settings of the encoder, ODAFP and the transformer.
+_CONTEXT = set(InpainterArchitecture.model_fields) - {
+    *("network", "modified_by", "decoder_width", "local_frames", "epsilon", "gfcip", "geodesic", "flow_completion")
+}
 
 
 class BlendArchitecture(InpainterArchitecture):
@@ -29,6 +36,16 @@ class BlendArchitecture(InpainterArchitecture):
 
     network: Literal["blend"] = "blend"
     reference_frames: int = Field(default=0, ge=0, le=0)  # `propagate` has searched the other frames already
+    pointwise: bool = False  # only a perceptron on each hidden pixel, with `decoder_width` units in a layer
+
+    def unused(self) -> set[str]:
+        return _CONTEXT if self.pointwise else set()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pointwise_has_no_context(cls, fields: Any) -> Any:
+        is_pointwise = isinstance(fields, dict) and fields.get("pointwise")
+        return fields | {"odafp": False, "transformer": False} if is_pointwise else fields
 
 
 class BlendInputs(NamedTuple):
@@ -40,8 +57,8 @@ class BlendInputs(NamedTuple):
     to_next: Tensor
     to_previous: Tensor
     depth: Tensor
-    candidates: Tensor  # (B, T, H, W, 3 K): the K `OFFERS` minus `frames` in the holes, and zero elsewhere
-    cues: Tensor  # (B, T, H, W, CUES): likewise
+    candidates: Tensor  # (P, 3 K): for the P pixels of the holes, the K `OFFERS` minus `frames`
+    cues: Tensor  # (P, CUES)
 
 
 class Blended(NamedTuple):
@@ -91,9 +108,8 @@ class BlendDecoder(nn.Module):
         width, self.on_sphere = design.decoder_width, design.sphere_padding
         self.at_quarter = SphereConv(design.features, design.encoder_widths[1], self.on_sphere)
         self.at_half = SphereConv(design.encoder_widths[1], width, self.on_sphere)
-        outputs = len(OFFERS) + 2  # the last two blur the fine and the broad detail
         self.at_pixel = nn.Sequential(
-            nn.Linear(width + CUES, 2 * width), nn.LeakyReLU(LEAK), nn.Linear(2 * width, outputs)
+            nn.Linear(width + CUES, 2 * width), nn.LeakyReLU(LEAK), nn.Linear(2 * width, OUTPUTS)
         )
         self.reset_parameters()
 
@@ -101,40 +117,73 @@ class BlendDecoder(nn.Module):
         for parameter in self.at_pixel[-1].parameters():
             nn.init.zeros_(parameter)
 
-    def forward(self, features: Tensor, early: Tensor, cues: Tensor, inputs: BlendInputs) -> Blended:
-        """From the features (B·T, C, h, w), the `early` ones at half size, and the hidden pixels' `cues` (P, CUES)."""
-        frames, holes = inputs.frames.flatten(0, 1), inputs.holes
+    def forward(self, features: Tensor, early: Tensor, cues: Tensor, holes: Tensor) -> Tensor:
+        """The logits (P, OUTPUTS), from the features (B·T, C, h, w), the `early` ones at half size, and the `cues`."""
         hidden = holes.flatten().nonzero()[:, 0]
         features = upsample(activate(self.at_quarter(features)), size_of(early), self.on_sphere)
-        features = upsample_at(activate(self.at_half(features + early)), size_of(frames), hidden, self.on_sphere)
+        features = upsample_at(activate(self.at_half(features + early)), size_of(holes), hidden, self.on_sphere)
+        return self.at_pixel(torch.cat([features, cues], 1))
 
-        def as_maps(values: Tensor) -> Tensor:
-            """(P, C) to (B·T, C, H, W)."""
-            field = values.new_zeros(values.shape[1], holes.numel()).index_copy_(1, hidden, values.T)
-            return field.view(-1, len(frames), *size_of(frames)).transpose(0, 1)
 
-        logits = self.at_pixel(torch.cat([features, cues], 1))
-        shares = mixing_weights(logits[:, :-2], 1, KEEP_LOGIT)
-        candidates = inputs.candidates.flatten(0, 3).index_select(0, hidden).unflatten(1, (-1, 3))
-        mixed = frames + as_maps((shares[..., None] * candidates).sum(1))
+class Perceptron(nn.Module):
+    """Makes the same decision from one pixel's cues alone, and from how well each two of its candidates agree."""
 
-        # An edge whose place is in doubt is better drawn softly than sharply and wrong.
-        fine, broad = as_maps(mixing_weights(logits[:, -2:, None], 2, KEEP_LOGIT)[..., 0]).split(1, 1)
-        soft = sphere.soften(mixed)
-        softer = sphere.resize(sphere.soften(sphere.resize(soft, size_of(early))), size_of(frames))
-        result = mixed - fine * (mixed - soft) - broad * (soft - softer)
-        outputs = (result, as_maps(shares.detach()), 1 - fine[:, 0])
-        return Blended(*(output.unflatten(0, holes.shape[:2]) for output in outputs))
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(CUES + math.comb(len(OFFERS), 2), width),
+            nn.LeakyReLU(LEAK, inplace=True),
+            nn.Linear(width, width),
+            nn.LeakyReLU(LEAK, inplace=True),
+            nn.Linear(width, OUTPUTS),
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for parameter in self.layers[-1].parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, cues: Tensor, candidates: Tensor) -> Tensor:
+        """The logits (P, OUTPUTS), from the cues (P, CUES) and the candidates (P, 3 K)."""
+        colours = candidates.T.contiguous().unflatten(0, (-1, 3)) / AGREEING  # (K, 3, P)
+        differences = torch.cat([colours[k + 1 :] - colours[k] for k in range(len(colours) - 1)])
+        disagreement = differences.square().mean(1).add(1).log() / 2 - 1
+        return self.layers(torch.cat([cues, disagreement.T], 1))
+
+
+def blend(logits: Tensor, inputs: BlendInputs) -> Blended:
+    """Mix the candidates, and blur the result, as the hidden pixels' `logits` (P, OUTPUTS) say."""
+    frames, holes = inputs.frames.flatten(0, 1), inputs.holes
+    hidden, (height, width) = holes.flatten().nonzero()[:, 0], size_of(holes)
+
+    def as_maps(values: Tensor) -> Tensor:
+        """(P, C) to (B·T, C, H, W)."""
+        field = values.new_zeros(values.shape[1], holes.numel()).index_copy_(1, hidden, values.T)
+        return field.view(-1, len(frames), height, width).transpose(0, 1)
+
+    shares = mixing_weights(logits[:, :-2], 1, KEEP_LOGIT)
+    mixed = frames + as_maps((shares[..., None] * inputs.candidates.unflatten(1, (-1, 3))).sum(1))
+
+    # An edge whose place is in doubt is better drawn softly than sharply and wrong.
+    fine, broad = as_maps(mixing_weights(logits[:, -2:, None], 2, KEEP_LOGIT)[..., 0]).split(1, 1)
+    soft, half = sphere.soften(mixed), (math.ceil(height / 2), math.ceil(width / 2))
+    softer = sphere.resize(sphere.soften(sphere.resize(soft, half)), (height, width))
+    result = mixed - fine * (mixed - soft) - broad * (soft - softer)
+    outputs = (result, as_maps(shares.detach()), 1 - fine[:, 0])
+    return Blended(*(output.unflatten(0, holes.shape[:2]) for output in outputs))
 
 
 class BlendNet(Inpainter):
-    """The paper's encoder, ODAFP and transformer, with the `BlendDecoder`."""
+    """A `Perceptron`, or else the paper's encoder, ODAFP and transformer with the `BlendDecoder`."""
 
     design: BlendArchitecture
     staged_by = "daovi_lab.removal.network:BlendStaged"
 
     def __init__(self, design: BlendArchitecture) -> None:
         super().__init__(design)
+        if design.pointwise:
+            self.perceptron = Perceptron(design.decoder_width)
+            return
         self.encoder = SkipEncoder(5 + CUES, design)
         self.odafp = ODAFP(design) if design.odafp else None
         self.transformer = VideoTransformer(design) if design.transformer else None
@@ -142,9 +191,12 @@ class BlendNet(Inpainter):
 
     def forward(self, inputs: BlendInputs, local: int | None = None) -> Blended:
         """Fill the clips. All their frames are consecutive, so `local` is not needed."""
+        cues = CUE_SCALE * inputs.cues - CUE_SHIFT
+        logits = self.perceptron(cues, inputs.candidates) if self.design.pointwise else self._in_context(cues, inputs)
+        return blend(logits, inputs)
+
+    def _in_context(self, cues: Tensor, inputs: BlendInputs) -> Tensor:
         masks = torch.stack([inputs.holes.float(), inputs.unfilled], 2)
-        hidden = inputs.holes.flatten().nonzero()[:, 0]
-        cues = CUE_SCALE * inputs.cues.flatten(0, 3).index_select(0, hidden) - CUE_SHIFT
         pictures = in_holes(F.pad(cues, (5, 0)), inputs.holes)  # (B, T, H, W, 5 + CUES)
         pictures[..., :5] = torch.cat([2 * inputs.frames - 1, masks], 2).movedim(2, -1)
 
@@ -154,4 +206,4 @@ class BlendNet(Inpainter):
             features = self.odafp(features, masks, inputs.to_next, inputs.to_previous, inputs.depth)
         if self.transformer:
             features = self.transformer(features, masks[:, :, 0].amax(1))
-        return self.decoder(features.flatten(0, 1), early, cues, inputs)
+        return self.decoder(features.flatten(0, 1), early, cues, inputs.holes)

@@ -1,0 +1,68 @@
+"""The removal tool's flow completion: `motion.complete` on a coarser grid, with all frames at once.
+
+It gives other frames more weight, which it can afford because it first corrects their flow by this frame's.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .. import sphere
+from .._support.threads import parallel_map
+from ..inpainting.staged import Pairs
+from ..motion import Motion, PairFlow, then_turn
+from ..motion.completion import DECAY, SAME_PLACE, accumulate_over_time, pool_in_place
+from ..motion.lucas_kanade import for_whole_flow, solve, with_prior
+from ..sphere import size_of
+
+# Beside the equations of the same frame, those of other frames count for this much, in place and along the flow:
+CORRECTED_SAME_PLACE, CORRECTED_ALONG_FLOW = 0.06, 0.03
+MIN_HEIGHT = 32  # rows of the grid
+BATCH = 8  # frames; more would not fit the processor's cache
+
+
+def complete_quickly(pairs: Pairs) -> Motion:
+    """The motion of a clip, holes included, from what `motion.measure` found between each two frames."""
+    forward, backward = zip(*pairs, strict=True)
+    forward_flows, backward_flows = parallel_map(_complete_one_way, [forward, backward[::-1]])
+    return Motion(forward_flows, backward_flows.flip(0))
+
+
+def _complete_one_way(steps: Sequence[PairFlow]) -> Tensor:
+    """The flows (N, 3, H, W) of consecutive steps in one direction of time."""
+    height, width = size_of(steps[0].equations)
+    size = (height // 2, width // 2) if height // 2 >= MIN_HEIGHT else (height, width)
+    batches = [slice(first, first + BATCH) for first in range(0, len(steps), BATCH)]
+    own = torch.stack([sphere.resize(step.equations, size) for step in steps])  # (N, 9, h, w)
+    in_place = pool_in_place(own)
+
+    # A first solution says how things move, and the equations of other frames are carried along with it.
+    rough = [_whole_flow(steps[part], _solve_nearby(own[part] + SAME_PLACE * in_place[part]), size) for part in batches]
+    earlier, later = accumulate_over_time(own, torch.cat(rough), DECAY)
+    others = CORRECTED_SAME_PLACE * in_place + CORRECTED_ALONG_FLOW * (earlier + later)
+    flow_size = size_of(steps[0].flow)
+    return torch.cat([_whole_flow(steps[part], _solve_both(own[part], others[part]), flow_size) for part in batches])
+
+
+def _solve_both(own: Tensor, others: Tensor) -> Tensor:
+    """The flow (N, 3, h, w) from each frame's `own` equations (N, 9, h, w), and those pooled from the `others`.
+
+    The camera's speed changes, so other frames give the shape of the flow better than its level. The visible pixels
+    round a hole show the difference.
+    """
+    predicted = _solve_nearby(others)
+    correction = _solve_nearby(for_whole_flow(own, -predicted), power=4, core=2)
+    return _solve_nearby(own + for_whole_flow(others, correction))
+
+
+def _solve_nearby(equations: Tensor, power: float = 5, core: float = 0.5) -> Tensor:
+    return solve(with_prior(sphere.shepard_filter(equations, power, core), 1e-8))
+
+
+def _whole_flow(steps: Sequence[PairFlow], solved: Tensor, size: sphere.Size) -> Tensor:
+    """The flows (N, 3, *size) with the camera's rotation: as measured where visible, and elsewhere as `solved`."""
+    measured = sphere.resize(torch.stack([step.flow for step in steps]), size)
+    visible = sphere.resize(torch.stack([step.visible for step in steps])[:, None] ** 2, size)
+    flows = torch.lerp(sphere.resize(solved, size), measured, visible)
+    return then_turn(flows, torch.stack([step.rotation for step in steps]))
