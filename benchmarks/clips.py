@@ -42,7 +42,7 @@ def encode_again(clip: Path, output: Path) -> None:
 
 
 def large_clip(folder: Path, gait: str, count: int, width: int) -> Path:
-    """A generated clip, played forward and back, enlarged, and given a sensor's noise."""
+    """A generated clip, played forward and back, upsampled, and given a sensor's noise."""
     if (path := folder / f"{gait}-{count}-{width}.mp4").exists():
         return path
     small, size = walk(100, 640, gait), (width // 2, width)

@@ -9,10 +9,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from daovi_lab import Recipe, Studio, inpaint, inpaint_file, masks, media, nets, training
+from daovi_lab import Recipe, Studio, inpaint, inpaint_file, masks, media
 
 from .clips import drifting_mask, encode_again, large_clip, save, walk
-from .timing import Row, command, measured, timed
+from .timing import Row, command, measured, operations, timed
 
 
 def start(folder: Path, _: Namespace) -> Iterator[Row]:
@@ -26,7 +26,7 @@ def start(folder: Path, _: Namespace) -> Iterator[Row]:
 
 def small(folder: Path, options: Namespace) -> Iterator[Row]:
     """Small frames. 100 frames at 304×152, of which 12% is hidden. A Telea loop is `cv2.inpaint` on the same frames,
-    already in memory. The baselines are untrained, and as narrow as their presets."""
+    already in memory. Views of a tensor do not count as operations."""
     frames = options.frames or save(walk(100, 304), (152, 304), 100, folder / "frames")
     drawn = options.masks or save(map(drifting_mask, range(100)), (152, 304), 100, folder / "masks")
     pictures = np.stack(list(media.open_footage(frames).read()))
@@ -36,17 +36,15 @@ def small(folder: Path, options: Namespace) -> Iterator[Row]:
     for method in ("blend", "daovi", "propagate", "gfcip", "telea"):
         seconds, peak = command(*words, "--method", method, repeats=3 if method == "blend" else 1)
         yield Row(f"`{method}`, command", seconds, unit, "a Telea loop", peak)
-        seconds = timed(partial(inpaint, pictures, holes, grow=0, method=method))
-        yield Row(f"`{method}`, function", seconds, unit, "a Telea loop")
-    for name in ("propainter", "sttn", "fuseformer"):
-        design, checkpoint = training.choose(name).model, folder / f"{name}.safetensors"
-        nets.save_network(nets.build(design), design, checkpoint)
-        seconds, peak = command(*words, "--checkpoint", checkpoint)
-        yield Row(f"`{name}`, command", seconds, unit, "a Telea loop", peak)
+    seconds, peak = command(*words, "--quality", "full")
+    yield Row("`blend` with `--quality full`, command", seconds, unit, "a Telea loop", peak)
+    job = partial(inpaint, pictures, holes, grow=0)
+    work = f"`blend`, function ({operations(job) / len(pictures):,.0f} tensor operations a frame)"
+    yield Row(work, timed(job), unit, "a Telea loop")
 
 
 def large(folder: Path, options: Namespace) -> Iterator[Row]:
-    """Large frames. `--nadir 25` on 100 frames, which are enlarged and given noise. A re-encode decodes the clip and
+    """Large frames. `--nadir 25` on 100 frames, which are upsampled and given noise. A re-encode decodes the clip and
     encodes it with the same settings, with no start-up."""
     sizes = () if options.clip else (("stand", 3840), ("walk", 3840), ("walk", 5760))
     clips = {f"{width}×{width // 2}, {gait}ing": large_clip(folder, gait, 100, width) for gait, width in sizes}
@@ -58,20 +56,18 @@ def large(folder: Path, options: Namespace) -> Iterator[Row]:
         if index == 0:
             seconds = timed(partial(inpaint_file, clip, output, nadir=25, overwrite=True))
             yield Row(f"{name}, function", seconds, unit, "a re-encode")
-            seconds, peak = command(*words, "--fill", "blur")
-            yield Row(f"{name}, command with `--fill blur`", seconds, unit, "a re-encode", peak)
         if index == min(len(clips), 1):
             opened = Studio(clip, recipe=Recipe.of(masks.Cap(centre=(0, -90), radius=25)))
             yield Row(f"{name}, the studio's first preview", timed(opened.preview), unit, "a re-encode")
 
 
 def tenfold(folder: Path, _: Namespace) -> Iterator[Row]:
-    """Ten times the length. The walk at 3840×1920, with `--nadir 25`."""
+    """Ten times the length. The walk at 2560×1280, with `--nadir 25`."""
     (short, least), (seconds, peak) = (
-        command("inpaint", large_clip(folder, "walk", count, 3840), "--nadir", 25, "-o", folder / f"{count}.mp4")
-        for count in (100, 1000)
+        command("inpaint", large_clip(folder, "walk", count, 2560), "--nadir", 25, "-o", folder / f"{count}.mp4")
+        for count in (60, 600)
     )
-    yield Row("1,000 frames, command", seconds, short, f"100 frames in {least:.2f} GB", peak)
+    yield Row("600 frames, command", seconds, short, f"60 frames in {least:.2f} GB", peak)
 
 
 def tracking(folder: Path, _: Namespace) -> Iterator[Row]:

@@ -5,7 +5,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 # Run from a small process: a child's peak memory counts from that of its parent.
 PEAK_MEMORY = """
@@ -23,6 +26,23 @@ def timed(job: Callable[[], object], repeats: int = 1) -> float:
         job()
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds)
+
+
+def operations(job: Callable[[], object]) -> int:
+    """How many tensor operations a job makes, views aside. A GPU would launch about as many kernels."""
+    count, threads = 0, torch.get_num_threads()
+
+    class Counter(TorchDispatchMode):
+        def __torch_dispatch__(self, operation: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+            nonlocal count
+            count += not operation.is_view
+            return operation(*arguments, **keywords or {})
+
+    torch.set_num_threads(1)  # so that all of the work stays in this thread
+    with Counter():
+        job()
+    torch.set_num_threads(threads)
+    return count
 
 
 def command(*words: object, repeats: int = 1) -> tuple[float, float]:

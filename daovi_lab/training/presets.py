@@ -45,7 +45,7 @@ _ABLATION = _MINI | {
     "model": _model("ablation", sttn_width=48),  # which gives STTN as many parameters as the others
     "data": _MINI["data"]
     | {"examples": 160, "width": 96, "shapes": 14, "radius": (5, 22), "speed": (1, 9), "recolour": True},
-    "loss": _DAOVI_LOSSES,
+    "loss": _DAOVI_LOSSES | {"propagation": 0},  # only the arms with ODAFP could have it, and it holds them back
     "optimiser": "muon",
     "learning_rate": 4e-3,
     "steps": 5000,

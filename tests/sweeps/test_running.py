@@ -158,7 +158,11 @@ def test_the_smoke_sweep_shares_its_data_and_plain_papermill_repeats_its_figures
     results = sweeps.sweep("smoke", tmp_path / "out", {"steps": 2})
     assert len(results.runs) == 5 and not results.unfinished
     counts = {kind: len(list(tmp_path.glob(f"out/cache/data/{kind}-*"))) for kind in ("clip", "test", "pair")}
-    assert counts == {"clip": 3, "test": 1, "pair": 3 * 7}
+    assert counts == {
+        "clip": 3,
+        "test": 1,
+        "pair": 2 * 3 * 7,
+    }  # the networks share their flow; `propagate` has the quick one
     first, second = (run.figures for run in results.arms["without ODAFP"])
     assert first != second
     assert nets.load_inpainter(tmp_path / "out" / "runs" / "without-odafp" / "seed-1").odafp is None

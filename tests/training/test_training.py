@@ -302,7 +302,8 @@ def test_adapting_that_does_not_help_is_undone(monkeypatch):
     monkeypatch.setattr(blend_training, "validate", lambda *_: ({"hole_psnr": 99.0}, None))
     frames = pan(8, 64)
     result = dl.inpaint(frames, nadir=40, adapt=0.5)
-    assert "undone" in str(result.report) and np.array_equal(result.after, dl.inpaint(frames, nadir=40).after)
+    assert "undone" in str(result.report)
+    assert np.array_equal(result.after, dl.inpaint(frames, nadir=40, quality="full").after)
 
 
 @pytest.mark.parametrize("shape", [(8, 30), (30, 8)])
