@@ -19,20 +19,24 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from jupyter_lab import Notebook, chromium, drag, flat, server, watched_page
 
 # The seconds from `act()` until `done()`, and the next refresh of the screen. Timed in the page, with no polling.
+# It is null if nothing has changed after `patience` milliseconds.
 ANSWER = """async (target, value) => {{
     const refresh = () => new Promise(requestAnimationFrame);
     const [state, act] = [() => {state}, () => {{ {act} }}];
     const [before, start] = [state(), performance.now()];
     act();
-    while (!({done})) await refresh();
+    while (!({done})) {{
+        if (performance.now() - start > {patience}) return null;
+        await refresh();
+    }}
     await refresh();
     return (performance.now() - start) / 1000;
 }}"""
 MOVE = "target.value = value; for (const kind of ['input', 'change']) target.dispatchEvent(new Event(kind))"
 
 
-def answer(target, state, act, value=None, done="state() !== before"):
-    return target.evaluate(ANSWER.format(state=state, act=act, done=done), value)
+def answer(target, state, act, value=None, done="state() !== before", patience=60_000):
+    return target.evaluate(ANSWER.format(state=state, act=act, done=done, patience=patience), value)
 
 
 def lessons(folder: Path, _: Namespace) -> Iterator[Row]:
@@ -99,7 +103,7 @@ def studio(folder: Path, _: Namespace) -> Iterator[Row]:
 
 
 def sliders(folder: Path, _: Namespace) -> Iterator[Row]:
-    """The lessons' widgets. The first slider, or the click, of each picture that the kernel redraws."""
+    """The lessons' widgets. The first control of each picture that the kernel redraws, named by its first slider."""
     press = "target.dispatchEvent(new KeyboardEvent('keydown', { key: value, bubbles: true }))"
     pictures = "[...target.closest('.jp-OutputArea-output').querySelectorAll('.widget-html')].at(-1).innerHTML"
     with server(folder) as lab, chromium() as browser:
@@ -114,7 +118,9 @@ def sliders(folder: Path, _: Namespace) -> Iterator[Row]:
                 for output in page.locator(".jp-OutputArea-output", has=controls).all():
                     control = output.locator(controls).first
                     control.scroll_into_view_if_needed()
-                    times = [answer(control, pictures, press, key) for key in ["ArrowRight", "ArrowLeft"] * 5]
+                    # A small step may leave a picture as it was.
+                    keys = ["ArrowRight"] * 5 + ["ArrowLeft"] * 5
+                    times = [time for key in keys if (time := answer(control, pictures, press, key, patience=3000))]
                     name = "".join(output.locator(".widget-slider .widget-label").all_inner_texts()[:1]) or "click"
                     yield Row(
                         f"Lesson {lesson.stem.partition('_')[0]}, {name}",
