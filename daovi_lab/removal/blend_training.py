@@ -21,7 +21,7 @@ from .._support.errors import InputError
 from .._support.threads import MAX_WORKERS, available_cores, parallel_map
 from ..inpainting import Staged
 from ..media import Footage, Frame, Hole
-from ..nets import BlendInputs, BlendNet, Inpainter, in_holes
+from ..nets import BlendArchitecture, BlendInputs, BlendNet, Inpainter, in_holes
 from ..nets.checkpoints import fingerprint
 from ..sphere import Size
 from ..training.batches import ProcessGroup
@@ -65,6 +65,8 @@ class BlendSampler:
 
 
 class BlendTask(ReconstructionTask):
+    design: BlendArchitecture
+
     def __init__(self, network: BlendNet, weights: Loss, discriminator_width: int = 32) -> None:
         super().__init__(network, weights, discriminator_width)
         self.draw = BlendSampler(self.design.local_frames)

@@ -55,7 +55,7 @@ QUALITIES = {
 
 def choose_quality(settings: Settings, width: int, *, quick: bool) -> Quality:
     """The preset for frames that are `width` pixels wide. Nothing else in the pipeline asks how wide they are."""
-    name = settings.quality
+    name: str = settings.quality
     if name == "auto":
         usual = "standard" if quick else "full"
         name = "fast" if width > LARGE and not settings.working_width else usual
