@@ -1,3 +1,4 @@
+import os
 import shlex
 import signal
 import sys
@@ -10,6 +11,10 @@ from daovi_lab import cli, scenes
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+# The hub's client fails with an OverflowError if it must wait for a connection with a time-out of over 24 days.
+if timeout := os.environ.get("HF_HUB_ETAG_TIMEOUT"):
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(timeout), 86_400))
 
 # A shell starts a background job with Ctrl-C ignored, and the tests of interruptions need it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
