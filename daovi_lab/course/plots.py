@@ -44,7 +44,7 @@ def graticule(width: int = 720, step: int = 30) -> Tensor:
 
 
 def arrows(image: Tensor, flow: Tensor, scale: float = 1.0, every: int = 12) -> Frame:
-    """A panorama (3, H, W), enlarged, with a flow in pixels (2, H, W) drawn on it `scale` times too long."""
+    """A panorama (3, H, W), upsampled, with a flow in pixels (2, H, W) drawn on it `scale` times too long."""
     zoom = 720 / image.shape[-1]
     picture = as_frame(0.75 * sphere.resize(image, (360, 720)))
     fields = torch.cat([sphere.pixel_grid(sphere.size_of(flow)), flow.movedim(0, -1)], -1)

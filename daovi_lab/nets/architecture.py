@@ -17,7 +17,7 @@ _SWITCHED_OFF = {
     "fuseformer": SPHERE_AWARE | _FLOW_SWITCHES,
 }
 _SPHERE_SIZES = {"epsilon", "depth_width"}
-_ODAFP_SIZES = {"offset_width", "offset_groups", "start_as_warp"}
+_ODAFP_SIZES = {"offset_width", "offset_groups", "start_as_warp", "gated"}
 # The other settings that mean nothing to each network.
 _UNUSED = {
     "daovi": {"sttn_width"},
@@ -64,7 +64,8 @@ class InpainterArchitecture(FamilyArchitecture):
     heads: Width = 4
     local_frames: int = Field(default=10, ge=2, le=64)  # consecutive frames in one forward pass
     epsilon: float = Field(default=PAPER_EPSILON, gt=0, le=180)  # ε of Eq. 7, in degrees
-    start_as_warp: bool = False  # before training, the deformable convolution only warps by the flow
+    start_as_warp: bool = False  # before training, a step of ODAFP only warps by the flow
+    gated: bool = False  # ODAFP carries features only into the holes, and a skip connection passes them on
 
     gfcip: bool = True
     geodesic: bool = True  # off: ProPainter's consistency test, in pixels

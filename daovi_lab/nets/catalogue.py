@@ -50,6 +50,7 @@ _MINI: dict[str, Any] = _NARROW | {
     "blocks": 2,
     "residual": True,
     "start_as_warp": True,
+    "gated": True,
 }
 ARCHITECTURES: dict[str, Architecture | BlendArchitecture] = {
     # ProPainter's evaluation takes 21 consecutive frames, and every tenth frame of a clip of 100.
@@ -66,11 +67,12 @@ ARCHITECTURES: dict[str, Architecture | BlendArchitecture] = {
         fusion_width=2,
         blocks=2,
         heads=2,
-        local_frames=4,
-        reference_frames=1,
+        local_frames=3,
+        reference_frames=0,
         test_local_frames=12,
         residual=True,
         start_as_warp=True,
+        gated=True,
         epsilon=1.25,  # a third of a pixel, as the paper's is at its width
     ),
     "pointwise": BlendArchitecture(pointwise=True, decoder_width=64, local_frames=2),

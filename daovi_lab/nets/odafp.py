@@ -10,6 +10,10 @@ features, F the flow to the frame before in feature pixels, V its validity and d
     5. merge with the current frame           ê_t = a + CNN(e_t, a, M, M̂)
 
 It does so from the last frame to the first, and then back over that result.
+
+In the paper's form, the network has to learn that the neighbour is needed only where a pixel is unfilled. The `gated`
+form builds that in, and learns in minutes. Step 5 becomes ê_t = M̂ a + (1 - M̂) e_t + CNN(e_t, a, M, M̂), and what each
+branch brought, ê - e, also goes past the fusion by a skip connection.
 """
 
 from collections.abc import Callable
@@ -25,6 +29,7 @@ from .deformable import TAPS, DeformableConv, sample_pixels
 from .layers import LEAK, ACDConv, SphereConv, concat, stack
 
 MAX_OFFSET = 3.0  # feature pixels from where the flow points, before the guidance weights it
+SKIP_GAIN = 2.0  # makes what the gated form brought stand out from the frame's own features
 
 
 def _two_layers(inputs: int, outputs: int, on_sphere: bool, gain: float = 1.0) -> nn.Sequential:
@@ -107,7 +112,8 @@ class PropagationBranch(nn.Module):
         depth_channels = design.depth_width if design.depth else 0
         self.offsets = OffsetNetwork(2 * channels + 5 + depth_channels, design)  # 5: F (x, y), V, M and M̂
         self.deformable = DeformableConv(channels, self.on_sphere, start_as_warp=design.start_as_warp)
-        self.merge = _two_layers(2 * channels + 2, channels, self.on_sphere, gain=0.3)
+        self.merge = _two_layers(2 * channels + 2, channels, self.on_sphere, gain=0.0 if design.start_as_warp else 0.3)
+        self.gated = design.gated
         # Next to a pole a small step is many columns, so the offset network is shown the flow on a log-like scale.
         self.compress: Callable[[Tensor], Tensor] = torch.asinh
 
@@ -128,7 +134,8 @@ class PropagationBranch(nn.Module):
         for t, current in enumerate(features):
             aligned = current if t == 0 else self.align(current, propagated[-1], flows[t], context[t])
             masks = context[t, :, :2]
-            propagated.append(aligned + self.merge(concat(current, aligned, masks)))
+            kept = current + masks[:, 1:] * (aligned - current) if self.gated else aligned
+            propagated.append(kept + self.merge(concat(current, aligned, masks)))
         return stack(propagated)
 
 
@@ -137,7 +144,7 @@ class ODAFP(nn.Module):
 
     def __init__(self, design: InpainterArchitecture) -> None:
         super().__init__()
-        on_sphere = design.sphere_padding
+        on_sphere, self.gated = design.sphere_padding, design.gated
         self.depth_encoder = _two_layers(2, design.depth_width, on_sphere) if design.depth else None
         self.from_future = PropagationBranch(design)
         self.from_past = PropagationBranch(design)
@@ -157,5 +164,9 @@ class ODAFP(nn.Module):
         forward = self.from_past(backward, to_previous, context)
 
         backward, forward = (x.transpose(0, 1).flatten(0, 1) for x in (backward, forward))  # (B·T, C, h, w)
+        if self.gated:
+            backward, forward = backward - features.flatten(0, 1), forward - features.flatten(0, 1)
         fused = self.fuse(concat(backward, forward, masks.flatten(0, 1)))
+        if self.gated:
+            fused = fused + SKIP_GAIN * (backward + forward)
         return features + fused.unflatten(0, batch_and_time)

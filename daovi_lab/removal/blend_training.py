@@ -123,7 +123,7 @@ def adapt(method: Method, footage: Footage, frames: Iterable[tuple[Frame, Hole]]
         settings = choose(
             "daovi", data=flow | {"propagation_frames": length}, model=design, learning_rate=1e-4, batch=1
         )
-        task = InpaintingTask(network, settings.loss.model_copy(update={"propagation": 0}), settings.data)
+        task = InpaintingTask(network, settings.loss, settings.data)
 
     with tempfile.TemporaryDirectory(prefix="daovi-lab-adapt-") as scratch, torch.random.fork_rng([]):
         cache = Cache(Path(scratch), shared=False)

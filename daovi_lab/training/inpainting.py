@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from torch import Tensor
 from .. import motion, sphere
 from ..inpainting.daovi import feature_flows, first_fill, propagate_images
 from ..motion import Motion
-from ..nets import ODAFP, Architecture, Discriminator, Inpainter, InpainterArchitecture, Inputs
+from ..nets import Architecture, Discriminator, Inpainter, InpainterArchitecture, Inputs
 from ..sphere import size_of
 from . import losses
 from .batches import ProcessGroup
@@ -106,22 +105,6 @@ class InpaintingTask(ReconstructionTask):
     def __init__(self, network: Inpainter, weights: Loss, data: Data, discriminator_width: int = 32) -> None:
         super().__init__(network, weights, discriminator_width)
         self.draw = ClipSampler(self.design.local_frames, self.design.reference_frames, data)
-        supervised = weights.propagation and isinstance(getattr(network, "odafp", None), ODAFP)
-        self.propagation = losses.PropagationLoss(self.design.features) if supervised else None
-
-    def loss_terms(self, inputs: Inputs, truth: Tensor, hidden: Tensor) -> dict[str, Tensor]:
-        if self.propagation is None:
-            return super().loss_terms(inputs, truth, hidden)
-        outputs: list[Tensor] = []
-        with ExitStack() as hooks:
-            for name in ("odafp.from_future", "odafp.from_past"):
-                branch = self.network.get_submodule(name)
-                hooks.enter_context(branch.register_forward_hook(lambda _, __, output: outputs.append(output)))
-            terms = super().loss_terms(inputs, truth, hidden)
-        backward, forward = outputs[0].flip(0), outputs[1]  # (T, B, C, h, w)
-        wanted = truth[:, : len(forward)].transpose(0, 1).flatten(0, 1)
-        errors = [self.propagation(features.flatten(0, 1), wanted) for features in (backward, forward)]
-        return terms | {"propagation": self.weights.propagation * torch.stack(errors).mean()}
 
     def sources(self, data: Data) -> tuple[Sequence[Clip], Sequence[Clip]]:
         motion.find_estimator(data.flow)

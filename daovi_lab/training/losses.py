@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from .. import sphere
 from ..motion import LEVEL
@@ -74,21 +74,3 @@ def lost_detail(result: Tensor, before: Tensor, truth: Tensor, where: Tensor) ->
     ours, had, true = (_cells(edges(clip)[:, :, 0] * weight) for clip in (result, before, truth))
     due = torch.minimum(had, true)
     return ((due - ours).relu().square() / (due + 1e-6)).sum((1, 2, 3)) / (due.sum((1, 2, 3)) + 1e-6)
-
-
-class PropagationLoss(nn.Module):
-    """Deep supervision for ODAFP: can one linear layer read the true picture from a branch's features?
-
-    Through the decoder alone, ODAFP gets a weak and noisy gradient, and takes thousands of steps to learn to carry
-    anything. This loss tells it directly. The layer is used only in training.
-    """
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.probe = nn.Conv2d(channels, 3 * 2 * 2, 1)  # the colours of 2×2 pixels at half size
-
-    def forward(self, features: Tensor, truth: Tensor) -> Tensor:
-        """The log of the squared error, for features (N, C, h, w) of the pictures `truth` (N, 3, H, W)."""
-        read = F.pixel_shuffle(self.probe(features).float(), 2)
-        wanted = 2 * sphere.resize(truth, sphere.size_of(read)) - 1
-        return torch.log1p((read - wanted).square().mean() / 0.01**2)

@@ -31,23 +31,11 @@ class Muon(torch.optim.Adam):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        (group,) = self.param_groups
-        gradients = {weight: weight.grad for weight in group["params"] if weight.ndim > 1 and weight.grad is not None}
-        by_shape = defaultdict[torch.Size, list[Tensor]](list)  # matrices of one shape are done as a batch
-        for weight in gradients:
-            if not self.state[weight]:
-                self.state[weight].update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
-            by_shape[weight.shape].append(weight)
-
-        keep, rate = group["betas"][0], group["lr"]
-        for weights in by_shape.values():
-            own, momenta = [gradients[w] for w in weights], [self.state[w]["momentum"] for w in weights]
-            torch._foreach_lerp_(momenta, own, 1 - keep)
-            ahead = torch.stack(torch._foreach_lerp(own, momenta, keep)).flatten(2)
-            change = orthogonalise(ahead) * (_ADAM_STEP * max(ahead.shape[1:]) ** 0.5)
-            before = torch.stack(weights)
-            after = before - rate * torch.add(change.reshape(before.shape), before, alpha=DECAY)
-            torch._foreach_copy_(weights, list(after))
+        gradients = {}
+        for group in self.param_groups:
+            matrices = [weight for weight in group["params"] if weight.ndim > 1 and weight.grad is not None]
+            self._move(matrices, group["betas"][0], group["lr"])
+            gradients |= {weight: weight.grad for weight in matrices}
 
         for weight in gradients:
             weight.grad = None  # so that Adam passes it by
@@ -55,3 +43,19 @@ class Muon(torch.optim.Adam):
         for weight, gradient in gradients.items():
             weight.grad = gradient
         return loss
+
+    def _move(self, matrices: list[Any], keep: float, rate: float | Tensor) -> None:
+        by_shape = defaultdict[torch.Size, list[Any]](list)  # matrices of one shape are done as a batch
+        for weight in matrices:
+            if not self.state[weight]:
+                self.state[weight].update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+            by_shape[weight.shape].append(weight)
+
+        for weights in by_shape.values():
+            gradients, momenta = [w.grad for w in weights], [self.state[w]["momentum"] for w in weights]
+            torch._foreach_lerp_(momenta, gradients, 1 - keep)
+            ahead = torch.stack(torch._foreach_lerp(gradients, momenta, keep)).flatten(2)
+            change = orthogonalise(ahead) * (_ADAM_STEP * max(ahead.shape[1:]) ** 0.5)
+            before = torch.stack(weights)
+            after = before - rate * torch.add(change.reshape(before.shape), before, alpha=DECAY)
+            torch._foreach_copy_(weights, list(after))

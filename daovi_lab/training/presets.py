@@ -28,24 +28,25 @@ def _model(name: str, **changes: Any) -> Fields:
 
 _SHORT_RUN: Fields = {"betas": (0.9, 0.99), "schedule": "cosine", "clip_norm": 1.0, "validate_every": 500}
 _LOG_LOSSES = {"hole": 0, "valid": 0, "adversarial": 0, "log_error": 0.5, "local_error": 0.5}
-_DAOVI_LOSSES = _LOG_LOSSES | {"log_error": 1, "local_error": 0, "propagation": 1}
+_DAOVI_LOSSES = _LOG_LOSSES | {"log_error": 1, "local_error": 0}
 
 _MINI: Fields = _SHORT_RUN | {
     "model": _model("paper-mini"),
     "data": {"examples": 96, "validation_examples": 8, "frames": 24, "width": 128},
     # In the residual form the visible pixels need no painting, and their L1 loss would hold the output at zero.
-    "loss": {"valid": 0, "propagation": 0.1},
+    "loss": {"valid": 0},
     "discriminator_width": 8,
     "steps": 2000,
     "batch": 2,
     "learning_rate": 1e-3,
+    "recurrent_rate": 0.02,
 }
-# Small enough that two cores can train a table of it. Fast masks let ODAFP learn from four frames.
+# Small enough that two cores can train a table of it. Fast masks let ODAFP learn from three frames.
 _ABLATION = _MINI | {
     "model": _model("ablation", sttn_width=48),  # which gives STTN as many parameters as the others
     "data": _MINI["data"]
-    | {"examples": 160, "width": 96, "shapes": 14, "radius": (5, 22), "speed": (1, 9), "recolour": True},
-    "loss": _DAOVI_LOSSES | {"propagation": 0},  # only the arms with ODAFP could have it, and it holds them back
+    | {"examples": 160, "width": 96, "shapes": 8, "radius": (8, 28), "speed": (3, 14), "recolour": True},
+    "loss": _DAOVI_LOSSES,
     "optimiser": "muon",
     "learning_rate": 4e-3,
     "steps": 5000,
@@ -59,6 +60,7 @@ _DAOVI = _SHORT_RUN | {
     "loss": _DAOVI_LOSSES | {"detail": 2},
     "optimiser": "muon",
     "learning_rate": 3e-3,
+    "recurrent_rate": 0.02,
     "steps": 8000,
     "batch": 4,
     "validate_every": 2000,
@@ -128,7 +130,7 @@ PRESETS: dict[str, Fields] = {
 }
 
 # Where the presets of format version 1 differed. The command that began such a run must still resume it.
-_PAINTING = {"residual": False, "start_as_warp": False}
+_PAINTING = {"residual": False, "start_as_warp": False, "gated": False}
 _VERSION_1: dict[str, Fields] = {
     "paper": {
         "model": {"test_local_frames": None, "test_reference_frames": None},
@@ -138,12 +140,13 @@ _VERSION_1: dict[str, Fields] = {
         "model": _model("paper-mini", epsilon=0.95, sttn_width=96) | _PAINTING,
         "data": {"examples": 64, "width": 128, "shapes": 7, "radius": (10, 30), "speed": (0.3, 3.5), "recolour": False},
         "batch": 2,
-        "loss": {"hole": 1, "valid": 1, "adversarial": 0.01, "log_error": 0, "propagation": 0},
+        "loss": {"hole": 1, "valid": 1, "adversarial": 0.01, "log_error": 0},
+        "recurrent_rate": 1,
         "learning_rate": 6e-3,
         "steps": 500,
         "validate_every": 250,
     },
-    **{name: {"model": _PAINTING, "loss": {"valid": 1, "propagation": 0}} for name in ("paper-mini", *_BASELINES)},
+    **{name: {"model": _PAINTING, "loss": {"valid": 1}, "recurrent_rate": 1} for name in ("paper-mini", *_BASELINES)},
     "sweepnet": {"model": {"correlation": False, "colour": False, "step_penalty": 0.1, "jump_penalty": 12}},
     "omnimvs": {"model": {"correlation": False, "matching_loss": False}},
     "romnistereo": {"model": {"matching_loss": False}},

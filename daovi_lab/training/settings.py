@@ -73,7 +73,6 @@ class Loss(Checked):
     change: float = Field(default=0, ge=0)
     detail: float = Field(default=0, ge=0)
     flicker: float = Field(default=0, ge=0)
-    propagation: float = Field(default=0, ge=0)
 
 
 class TrainSettings(Checked):
@@ -93,6 +92,7 @@ class TrainSettings(Checked):
     batch: int = Field(default=8, ge=1, le=4096)
     optimiser: Literal["adam", "muon"] = "adam"
     learning_rate: float = Field(default=1.5e-4, gt=0)
+    recurrent_rate: float = Field(default=1, gt=0, le=1)  # the share of that rate which ODAFP's two branches get
     betas: tuple[float, float] = (0.0, 0.99)
     schedule: Literal["constant", "cosine"] = "constant"
     clip_norm: float | None = Field(default=None, gt=0)
@@ -155,7 +155,7 @@ class TrainSettings(Checked):
         if not isinstance(self.model, Architecture):
             unused |= {"data.speed", "data.depth", "data.propagation_frames", "data.without_gfcip", "data.recolour"}
         if not isinstance(self.model, Architecture) or "model.odafp" in unused:
-            unused.add("loss.propagation")
+            unused.add("recurrent_rate")
         if not isinstance(self.model, RigArchitecture):
             unused |= {"data.unit", "data.min_depth"}
         if not isinstance(self.model, InpainterArchitecture):

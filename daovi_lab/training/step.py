@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from ..nets.odafp import PropagationBranch
 from .acceleration import CudaGraph, compile_parts
 from .batches import ProcessGroup, map_tensors
 from .examples import Task
@@ -25,6 +26,20 @@ def learning_rate(settings: TrainSettings, spent: float) -> float:
     if settings.schedule == "constant":
         return settings.learning_rate
     return settings.learning_rate * min(0.1 + spent / WARM_UP, (1 + math.cos(math.pi * spent)) / 2)
+
+
+def parameter_groups(task: Task, settings: TrainSettings) -> list[dict[str, Any]]:
+    """The trained parameters, grouped by their `share` of the learning rate.
+
+    ODAFP's branches are applied again at every frame, so noise in their weights compounds along a clip.
+    """
+    branches = (module for module in task.modules() if isinstance(module, PropagationBranch))
+    recurrent = {parameter for branch in branches for parameter in branch.parameters()}
+    groups: dict[float, list[nn.Parameter]] = {}
+    for parameter in task.parameters():
+        if parameter.requires_grad:
+            groups.setdefault(settings.recurrent_rate if parameter in recurrent else 1, []).append(parameter)
+    return [{"params": parameters, "share": share} for share, parameters in groups.items()]
 
 
 def mixed_precision(settings: TrainSettings, device: torch.device) -> torch.autocast:
@@ -44,10 +59,11 @@ class Step:
         self.micro_batch = settings.at_once or self.samples  # samples in one forward pass
         self.model = DistributedDataParallel(task) if group.size > 1 else task
 
-        parameters = [parameter for parameter in task.parameters() if parameter.requires_grad]
         optimiser = Muon if settings.optimiser == "muon" else torch.optim.Adam
         recordable: dict[str, Any] = {"capturable": True, "fused": True} if settings.cuda_graph else {}
-        self.optimiser = optimiser(parameters, settings.learning_rate, settings.betas, **recordable)
+        self.optimiser = optimiser(
+            parameter_groups(task, settings), settings.learning_rate, settings.betas, **recordable
+        )
         self.gradients: Callable[[Any], dict[str, Tensor]] = self._gradients
         self._update: Callable[[Any], None] = self._apply
         if settings.compile:
@@ -82,6 +98,6 @@ class Step:
         self._update(torch.full((), rate, device=self.device) if self.settings.cuda_graph else rate)
 
     def _apply(self, rate: float | Tensor) -> None:
-        for parameters in self.optimiser.param_groups:
-            parameters["lr"] = rate
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate * group["share"]
         self.optimiser.step()

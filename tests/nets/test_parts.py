@@ -132,10 +132,9 @@ def test_guidance_weights_offsets_before_the_flow_and_modulation_before_the_sigm
 
 
 def test_odafp_that_starts_as_a_warp_carries_the_last_frame_along_a_known_shift():
-    odafp, carried = nets.ODAFP(nets.ARCHITECTURES["paper-mini"]), {}
+    odafp, carried = nets.ODAFP(nets.ARCHITECTURES["paper-mini"].model_copy(update={"gated": False})), {}
     for name in ("from_future", "from_past"):
         branch = getattr(odafp, name)
-        torch.nn.init.zeros_(branch.merge[-1].weight)
         torch.nn.init.zeros_(branch.offsets.layers[-1].weight)
         branch.register_forward_hook(lambda _, __, output, name=name: carried.update({name: output[:, 0]}))
     # The picture moves right by 1 column and then by 3. Only the last frame shows it.
@@ -148,6 +147,24 @@ def test_odafp_that_starts_as_a_warp_carries_the_last_frame_along_a_known_shift(
     expected = torch.stack([picture.roll(shift, -1) for shift in shifts])
     assert torch.allclose(carried["from_future"].flip(0), expected, atol=1e-3)
     assert torch.allclose(carried["from_past"], expected, atol=1e-3)
+
+
+@given(st.integers(0, 5), st.integers(-3, 3))
+def test_untrained_gated_odafp_brings_unfilled_pixels_from_the_one_frame_that_shows_them(showing, shift):
+    odafp = nets.ODAFP(nets.ARCHITECTURES["paper-mini"])
+    for layer in (odafp.from_future.offsets.layers[-1], odafp.from_past.offsets.layers[-1], odafp.fuse[-1]):
+        torch.nn.init.zeros_(layer.weight)
+    picture, hole = torch.randn(32, 8, 16), torch.rand(1, 8, 16) < 0.3
+    truth = torch.stack([picture.roll(t * shift, -1) for t in range(6)])
+    masks = torch.stack([hole.roll(t * shift, -1) * (t != showing) for t in range(6)]).float().expand(-1, 2, -1, -1)
+    flow = torch.zeros(1, 6, 3, 8, 16)
+    flow[:, :, 0] = shift
+    features = truth * (1 - masks[:, :1])
+
+    change = odafp(features[None], masks[None], flow, -flow, masks[None])[0] - features
+    # The branch from the past reaches every frame. That from the future reaches only those before the one that shows.
+    branches = torch.tensor([2 if t < showing else 1 for t in range(6)]).view(6, 1, 1, 1)
+    assert torch.allclose(change, nets.odafp.SKIP_GAIN * branches * (truth - features), atol=5e-3)
 
 
 def test_alignment_undoes_the_flow():

@@ -15,7 +15,7 @@ from daovi_lab.training import choose
 
 ORACLE = Path(__file__).parents[3] / "shared" / "propainter"
 needs_oracle = pytest.mark.skipif(not ORACLE.is_dir(), reason="needs the output of ProPainter's official code")
-NARROW = {"residual": False, "official": True, "start_as_warp": False}
+NARROW = {"residual": False, "official": True, "start_as_warp": False, "gated": False}
 
 
 @pytest.fixture(scope="module")

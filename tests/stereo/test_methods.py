@@ -76,12 +76,12 @@ def test_the_pyramid_of_a_ramp_gives_the_places_that_it_looks_at(rows):
         assert torch.allclose(found[level], due, atol=0.01)
 
 
-def test_convex_enlargement_takes_the_chosen_neighbour_across_the_seam():
+def test_convex_upsampling_takes_the_chosen_neighbour_across_the_seam():
     field, logits = torch.rand(1, 2, 3, 4), torch.zeros(1, 9, 4, 3, 4)
     logits[:, 4, :3], logits[:, 5, 3] = 50, 50
-    enlarged = recurrent.enlarge_convexly(field, logits.flatten(1, 2), wraps=True)
-    assert torch.allclose(enlarged[..., ::2, 1::2], field)
-    assert torch.allclose(enlarged[..., 1::2, 1::2], field.roll(-1, -1))
+    upsampled = recurrent.upsample_convexly(field, logits.flatten(1, 2), wraps=True)
+    assert torch.allclose(upsampled[..., ::2, 1::2], field)
+    assert torch.allclose(upsampled[..., 1::2, 1::2], field.roll(-1, -1))
 
 
 @pytest.mark.parametrize("preset", ["sweepnet", "omnimvs", "romnistereo", "romnistereo-quick", None])

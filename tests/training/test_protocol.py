@@ -13,8 +13,9 @@ from torch.utils.data import default_collate
 import daovi_lab as dl
 from daovi_lab import media, motion, training
 from daovi_lab.tasks import make_task
-from daovi_lab.training.losses import PropagationLoss
+from daovi_lab.training.batches import ProcessGroup
 from daovi_lab.training.samples import measure_clip
+from daovi_lab.training.step import Step
 
 COUNT = 14
 
@@ -120,10 +121,19 @@ def test_a_painting_network_can_adapt_to_a_clip(tmp_path):
     assert np.isfinite(result.report.adapted) and result.report.adapted != 0
 
 
-def test_the_propagation_loss_is_zero_just_for_features_that_hold_the_picture():
-    loss, truth = PropagationLoss(12), torch.rand(2, 3, 16, 32)
-    torch.nn.init.dirac_(loss.probe.weight)
-    torch.nn.init.zeros_(loss.probe.bias)
-    features = torch.pixel_unshuffle(2 * torch.nn.functional.avg_pool2d(truth, 2) - 1, 2)
-    assert loss(features, truth).item() == pytest.approx(0, abs=1e-6)
-    assert loss(features + 0.03, truth).item() == pytest.approx(2.302585, rel=1e-3)  # log(1 + 3²)
+@pytest.mark.parametrize("optimiser", ["adam", "muon"])
+def test_only_odafps_branches_learn_at_the_recurrent_rate(optimiser):
+    def moves(share):
+        settings = dl.training.choose("ablation", optimiser=optimiser, recurrent_rate=share)
+        step = Step(make_task(settings), settings, ProcessGroup())
+        weights = dict(step.task.network.double().named_parameters())
+        before = {name: weight.detach().clone() for name, weight in weights.items()}
+        for weight in weights.values():
+            weight.grad = torch.randn_like(weight)
+        step.update(1e-3)
+        return {name: weight.detach() - before[name] for name, weight in weights.items()}
+
+    usual, slow = moves(1), moves(0.25)
+    for name, move in usual.items():
+        assert move.any()
+        torch.testing.assert_close(slow[name], move * (0.25 if name.startswith("odafp.from_") else 1))

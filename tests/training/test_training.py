@@ -66,7 +66,7 @@ def test_painting_networks_learn_against_a_discriminator(tmp_path, quick, preset
     more = {"model.residual": False, "loss.valid": 1, "validate_untrained": True}
     trained = dl.train(tmp_path, preset, steps=16, learning_rate=2e-3, **quick, **more)
     terms = [record["loss"] for record in trained.log if "loss" in record]
-    assert terms[0].keys() - {"propagation"} == {"hole", "valid", "adversarial", "discriminator"}
+    assert terms[0].keys() == {"hole", "valid", "adversarial", "discriminator"}
     assert trained.scores["hole_psnr"] > trained.log[0]["validation"]["hole_psnr"] + 0.5
 
 

@@ -109,11 +109,11 @@ class Refiner(nn.Module):
 
     def upsampled(self, state: State) -> Tensor:
         """Its estimate for each pixel: (B, n, h · stride, w · stride)."""
-        return enlarge_convexly(state.estimate, self.shares(state.hidden[0]).float(), self.wraps)
+        return upsample_convexly(state.estimate, self.shares(state.hidden[0]).float(), self.wraps)
 
 
-def enlarge_convexly(field: Tensor, logits: Tensor, wraps: bool) -> Tensor:
-    """Enlarge (B, n, h, w) s times. Each pixel is a mean of the 3×3 cells round it, by `logits` (B, 9 s², h, w)."""
+def upsample_convexly(field: Tensor, logits: Tensor, wraps: bool) -> Tensor:
+    """Upsample (B, n, h, w) s times. Each pixel is a mean of the 3×3 cells round it, by `logits` (B, 9 s², h, w)."""
     cells = _gathered(field, [(x, y) for y in (-1, 0, 1) for x in (-1, 0, 1)], wraps)
     shares = logits.contiguous().unflatten(1, (9, -1)).softmax(1)
     return F.pixel_shuffle((cells[:, :, :, None] * shares[:, None]).sum(2).flatten(1, 2), round(shares.shape[2] ** 0.5))
