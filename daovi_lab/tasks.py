@@ -12,6 +12,7 @@ from ._support.errors import InputError
 from .nets.checkpoints import has_plugins, weights_to_start_from
 from .nets.plugins import modification, modified
 from .removal.blend_training import BlendTask
+from .removal.fill import fill_steadily
 from .stereo.pair_task import PairTask
 from .stereo.rig_task import RigTask
 from .training import CompletionTask, InpaintingTask, Task, Trained, TrainSettings, settings_for, train_with
@@ -83,5 +84,6 @@ def build_task(settings: TrainSettings) -> Task:
         task = BlendTask(network, settings.loss, settings.discriminator_width)
     else:
         task = InpaintingTask(network, settings.loss, settings.data, settings.discriminator_width)
+        task.fill = fill_steadily if settings.data.steady_fill else None
     task.own_losses = own_losses(settings.plugins)
     return task

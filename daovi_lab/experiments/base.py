@@ -101,6 +101,8 @@ class BaseExperiment(Checked):
         known = [*cls.model_fields, *others, *TrainSettings.names()]
         spelled = {name: value for name, value in typed.items() if name in others}
         for long, value in flattened({name: typed[name] for name in typed if name not in others}).items():
+            if long in _GROUPS and value:
+                raise InputError(f"{long} is a group of settings: give each by its own name, as in model.blocks=4")
             long = long.removeprefix("settings.")
             refuse_misplaced(name := cls._short(long), value)
             if name not in known and not is_plugin_setting(name, value):

@@ -55,7 +55,7 @@ _MINI: dict[str, Any] = _NARROW | {
 ARCHITECTURES: dict[str, Architecture | BlendArchitecture] = {
     # ProPainter's evaluation takes 21 consecutive frames, and every tenth frame of a clip of 100.
     "paper": Architecture(test_local_frames=21, test_reference_frames=10),
-    "daovi": Architecture(**_MINI, local_frames=6, reference_frames=1, steady_fill=True),
+    "daovi": Architecture(**_MINI, local_frames=6, reference_frames=1, test_local_frames=12, steady_fill=True),
     "paper-mini": Architecture(**_MINI, local_frames=4, reference_frames=2),
     "ablation": Architecture(
         encoder_widths=(16, 16, 16, 16, 16, 32, 16, 16, 16),
@@ -67,8 +67,8 @@ ARCHITECTURES: dict[str, Architecture | BlendArchitecture] = {
         fusion_width=2,
         blocks=2,
         heads=2,
-        local_frames=3,
-        reference_frames=0,
+        local_frames=4,
+        reference_frames=1,
         test_local_frames=12,
         residual=True,
         start_as_warp=True,

@@ -61,6 +61,13 @@ class SteadyFill:
         return interpolate_along_edges(image, seen)
 
 
+def fill_steadily(frames: Tensor, unfilled: Tensor, motion: Motion) -> Tensor:
+    """A clip (T, 3, H, W) on any device, with its `unfilled` pixels (T, H, W) filled as the method `gfcip` does."""
+    gaps = map(Propagated.without_sources, frames.cpu(), unfilled.cpu())
+    flows = Motion(motion.forward.cpu(), motion.backward.cpu())
+    return torch.stack(list(SteadyFill().finish_each(gaps, range(len(frames)), flows))).to(frames.device)
+
+
 def interpolate_along_edges(image: Tensor, known: Tensor) -> Tensor:
     """Fill (3, H, W) outside `known` (H, W), so that edges and horizons run on through the gap.
 

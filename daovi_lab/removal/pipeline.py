@@ -6,6 +6,7 @@ the ground → blank and downsample → measure flow → split at cuts → the m
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, dropwhile, islice, pairwise, takewhile
 
 import cv2
@@ -22,7 +23,7 @@ from ..media import Edit, Frame, Hole
 from ..motion import Motion, complete, measure_depth
 from ..nets import Architecture, BlendNet, Inpainter, feature_size
 from .completion import complete_quickly
-from .fill import SteadyFill
+from .fill import SteadyFill, fill_steadily
 from .frames import BufferedFrame, Finished, Frames, RowCrop, blank, buffer_frames, overlap, rows_round
 from .ground import POLES, GroundStage
 from .keyframes import JobContext, UnpastedFrame
@@ -268,13 +269,8 @@ def _run_daovi(
     flows = Motion(motion.forward.to(device), motion.backward.to(device))
     design = network.design
     assert isinstance(design, Architecture)
-
-    def steady_fill(propagated: Tensor, unfilled: Tensor) -> Tensor:
-        """With this the network corrects just what the method `gfcip` gives."""
-        gaps = map(Propagated.without_sources, propagated.cpu(), unfilled.cpu())
-        return torch.stack(list(SteadyFill().finish_each(gaps, range(len(frames)), motion))).to(device)
-
-    fill = steady_fill if design.steady_fill and design.residual and design.gfcip else None
+    # From this fill, the network corrects just what the method `gfcip` gives.
+    fill = partial(fill_steadily, motion=motion) if design.steady_fill and design.residual and design.gfcip else None
     painted, unfilled = daovi(network, frames.to(device), holes.to(device), flows, depth.to(device), targets, fill)
     return [
         (Propagated(frame, 1 - gap), frame) for frame, gap in zip(painted.cpu(), unfilled.cpu(), strict=True)

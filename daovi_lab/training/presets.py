@@ -41,15 +41,15 @@ _MINI: Fields = _SHORT_RUN | {
     "learning_rate": 1e-3,
     "recurrent_rate": 0.02,
 }
-# Small enough that two cores can train a table of it. Fast masks let ODAFP learn from three frames.
+# Small enough that two cores can train a table of it. Fast masks let ODAFP learn from four frames.
 _ABLATION = _MINI | {
-    "model": _model("ablation", sttn_width=48),  # which gives STTN as many parameters as the others
+    "model": _model("ablation", sttn_width=48),  # which gives STTN about as many parameters as the others
     "data": _MINI["data"]
-    | {"examples": 160, "width": 96, "shapes": 8, "radius": (8, 28), "speed": (3, 14), "recolour": True},
+    | {"examples": 160, "width": 96, "shapes": 14, "radius": (5, 22), "speed": (1, 9), "recolour": True},
     "loss": _DAOVI_LOSSES,
     "optimiser": "muon",
     "learning_rate": 4e-3,
-    "steps": 5000,
+    "steps": 2000,
     "batch": 1,
     "validate_every": 1000,
 }

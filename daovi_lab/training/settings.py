@@ -48,6 +48,7 @@ class Data(Checked):
     depth: str = "motion"  # as for `inpaint`, but a folder holds a folder of maps for each clip
     propagation_frames: int | None = Field(default=None, ge=2, le=200)  # that GFCIP runs through; None: the local ones
     without_gfcip: float = Field(default=0, ge=0, le=1)  # the share of samples that leave GFCIP out
+    steady_fill: bool = False  # after GFCIP, fill as `model.steady_fill` does in `inpaint`. It runs on the CPU.
     recolour: bool = False  # change each sample's colours at random
     seed: int = Field(default=0, ge=0)
 
@@ -129,6 +130,8 @@ class TrainSettings(Checked):
                 f"data.propagation_frames should be from the model's {self.model.frames} frames"
                 f" to data.frames, {self.data.frames}"
             )
+        if self.data.steady_fill and self.cuda_graph:
+            raise ValueError("data.steady_fill runs on the CPU, so it cannot go with cuda_graph")
         for slot in self.plugins:
             kind, _, name = slot.partition(".")
             if kind in ("metric", "method") or not isinstance(self.model, InpainterArchitecture):
@@ -153,7 +156,9 @@ class TrainSettings(Checked):
         unused = {f"model.{name}" for name in self.model.unused()}
         unused |= {name for name in ("flow_completion", "depth_completion") if f"model.{name}" in unused}
         if not isinstance(self.model, Architecture):
-            unused |= {"data.speed", "data.depth", "data.propagation_frames", "data.without_gfcip", "data.recolour"}
+            unused |= {f"data.{name}" for name in ("speed", "depth", "propagation_frames", "without_gfcip", "recolour")}
+        if not (isinstance(self.model, Architecture) and self.model.gfcip and self.model.residual):
+            unused.add("data.steady_fill")
         if not isinstance(self.model, Architecture) or "model.odafp" in unused:
             unused.add("recurrent_rate")
         if not isinstance(self.model, RigArchitecture):

@@ -1,13 +1,13 @@
 # The paper's Table 1. The baselines are our own rewrites, as narrow as DAOVI.
-# A rate that is tuned for one preset can stay with it: {network: sttn, with_preset: {ablation: {lr: 2e-3}}}.
+# With the preset `ablation`, each baseline has the best of three learning rates for it. That is 4e-3 for all three.
 version: 2
 preset: ablation  # `paper` is the paper's protocol; then also set `data: ODV360`
 seeds: 3
 reference: DAOVI
 arms:
-  FuseFormer: {network: fuseformer}
-  STTN: {network: sttn}
-  ProPainter: {network: propainter}
+  FuseFormer: {network: fuseformer, with_preset: {ablation: {lr: 4e-3}}}
+  STTN: {network: sttn, with_preset: {ablation: {lr: 4e-3}}}
+  ProPainter: {network: propainter, with_preset: {ablation: {lr: 4e-3}}}
   DAOVI:
 apart:
   Telea: {method: telea}

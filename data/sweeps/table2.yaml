@@ -14,4 +14,4 @@ apart:
   Telea: {method: telea}
   GFCIP, no network: {method: gfcip, epsilon: 1.25}
   # The arms start from a plainer fill than the method gfcip has. An untrained residual network returns just that.
-  GFCIP, smooth fill: {odafp: off, steps: 1, lr: 1e-12, settings: {model.residual: true}}
+  GFCIP, smooth fill: {odafp: off, steps: 1, lr: 1e-12, model.residual: true}

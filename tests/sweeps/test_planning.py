@@ -73,6 +73,7 @@ def test_a_grid_crosses_the_arms_and_leaves_those_apart_alone(planned):
         ("arms: {a: {lr: 1}}\ngrid: {learning_rate: [2]}", "by the grid and by the arm"),
         ("grid: {lr: 1e-4}", "a line a parameter"),
         ("lr: 1e-4\nlearning_rate: 1e-3", "set twice"),
+        ("settings: data.width=64", "settings is a group of settings"),
         ("arms: {a: {with_preset: {ablaton: {lr: 1}}}}", "did you mean 'ablation'"),
         ("arms: {a: {grid: {lr: 1}}}", "a line a parameter"),
         ("seed: 1", "list them as seeds"),

@@ -58,6 +58,17 @@ def test_gfcip_runs_within_the_local_frames_and_references_keep_their_holes(exam
     assert (inputs.frames - truth).abs().mean(2)[filled].mean() < 0.02
 
 
+@pytest.mark.parametrize("longer", [{}, {"propagation_frames": 8}])
+def test_the_steady_fill_changes_only_what_gfcip_left_and_sees_nothing_hidden(example, longer):
+    task, batch, (steady, *_) = drawn(example, range(4), steady_fill=True, without_gfcip=0.5, **longer)
+    plain = drawn(example, range(4), without_gfcip=0.5, **longer)[2].inputs
+    changed = (steady.frames - plain.frames).abs().amax(2) > 1e-5
+    assert changed.flatten(1).any(1).equal(batch.with_gfcip) and 0 < batch.with_gfcip.sum() < 4
+    assert not changed[plain.unfilled == 0].any()
+    painted = batch._replace(frames=batch.frames.masked_fill(batch.holes[:, :, None], 255))
+    assert torch.equal(task.prepared(painted).inputs.frames, steady.frames)
+
+
 def test_references_come_from_the_whole_clip(example):
     sampler = make_task(training.choose("paper-mini")).draw
     draws = [sampler._frames(COUNT, Random(seed)) for seed in range(100)]
