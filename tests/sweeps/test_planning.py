@@ -226,7 +226,11 @@ def test_one_setting_scales_a_shipped_sweep_to_the_papers_protocol(tmp_path, nam
     for run in plan(SWEEPS / f"{name}.yaml", tmp_path / "out", {"preset": "paper"}).runs:
         experiment = Experiment.of(run.parameters)
         settings, test = experiment.training, experiment.tests["generated"]
-        assert (settings.steps, settings.batch, settings.learning_rate, settings.model.blocks) == (80_000, 8, 1.5e-4, 8)
+        assert (settings.batch, settings.model.blocks) == (8, 8)
+        if run.arm == "GFCIP, smooth fill":  # a network that must stay untrained, and return its input
+            assert settings.model.residual and settings.steps * settings.learning_rate < 1e-9
+        else:
+            assert (settings.steps, settings.learning_rate) == (80_000, 1.5e-4)
         assert (test.width, test.frames) == (304, 100)
     assert not (tmp_path / "out").exists()
 
