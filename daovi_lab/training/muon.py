@@ -31,7 +31,7 @@ class Muon(torch.optim.Adam):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        gradients = {}
+        gradients: dict[Tensor, Tensor] = {}
         for group in self.param_groups:
             matrices = [weight for weight in group["params"] if weight.ndim > 1 and weight.grad is not None]
             self._move(matrices, group["betas"][0], group["lr"])
