@@ -17,7 +17,7 @@ from .gfcip import gfcip, is_consistent
 
 REFERENCE_STRIDE = 10  # every tenth frame can be a reference frame
 
-Fill = Callable[[Tensor, Tensor], Tensor]  # does the job of `first_fill`: from frames and their unfilled pixels
+Fill = Callable[[Tensor, Tensor, Motion], Tensor]  # does the job of `first_fill`: from a clip's X′, M̂ and motion
 
 
 class Inpainted(NamedTuple):
@@ -60,7 +60,7 @@ def prepare_inputs(
     frames, unfilled = propagate_images(design, frames, holes, motion)
     to_next, to_previous = feature_flows(design, motion, size)
     depth = frames.new_zeros(len(frames), 2, *size) if depth is None else sphere.resize(depth, size)
-    start = fill(frames, unfilled) if fill else first_fill(design, frames, unfilled)
+    start = fill(frames, unfilled, motion) if fill else first_fill(design, frames, unfilled)
     fields = (start, holes, unfilled.float(), to_next, to_previous, depth)
     return Inputs(*(field[None] for field in fields))
 

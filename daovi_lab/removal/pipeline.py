@@ -6,7 +6,6 @@ the ground → blank and downsample → measure flow → split at cuts → the m
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from itertools import chain, dropwhile, islice, pairwise, takewhile
 
 import cv2
@@ -270,7 +269,7 @@ def _run_daovi(
     design = network.design
     assert isinstance(design, Architecture)
     # From this fill, the network corrects just what the method `gfcip` gives.
-    fill = partial(fill_steadily, motion=motion) if design.steady_fill and design.residual and design.gfcip else None
+    fill = fill_steadily if design.steady_fill and design.residual and design.gfcip else None
     painted, unfilled = daovi(network, frames.to(device), holes.to(device), flows, depth.to(device), targets, fill)
     return [
         (Propagated(frame, 1 - gap), frame) for frame, gap in zip(painted.cpu(), unfilled.cpu(), strict=True)

@@ -92,6 +92,22 @@ class Sweep(NamedTuple):
         """Features (K, C, H, W) of the views, at any size, as a volume (K, C, D, h, w). Valid only where `seen`."""
         return _read(features, self.grid)
 
+    def at(self, views: Tensor, nearness: Tensor) -> Tensor:
+        """Views (B, K, C, ·, ·) at each pixel's own `nearness` (B, H, W), from 0 to 1: (B, K, C, H, W).
+
+        The spheres must be evenly spaced. Pixels may be finer than cells, and then have their cell's parallax.
+        """
+        cameras, spheres, rows = self.grid.shape[1:4]
+        stride = nearness.shape[1] // rows
+        index = F.pixel_unshuffle(nearness[:, None].clamp(0, 1) * (spheres - 1), stride)[:, None, ..., None]
+        below = index.floor().clamp_max(spheres - 2)  # (B, 1, stride², h, w, 1)
+        places = below.long().expand(-1, cameras, -1, -1, -1, 2)
+        grid = self.grid.gather(2, places).lerp(self.grid.gather(2, places + 1), index - below)
+        within_cell = pixel_grid((stride, stride), grid.device).reshape(-1, 1, 1, 2) - (stride - 1) / 2
+        grid[..., 0] += within_cell[..., 0] * (2 / views.shape[-1])
+        grid[..., 1] += within_cell[..., 1] * (2 / views.shape[-2])
+        return F.pixel_shuffle(_read(views, grid).flatten(2, 3), stride)
+
     def on(self, spheres: Tensor | slice) -> "Sweep":
         """For some of the spheres only."""
         return Sweep(self.grid[..., spheres, :, :, :], self.seen[..., spheres, :, :], self.place[..., spheres, :, :])

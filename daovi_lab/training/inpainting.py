@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import motion, sphere
-from ..inpainting.daovi import feature_flows, first_fill, propagate_images
+from ..inpainting.daovi import Fill, feature_flows, first_fill, propagate_images
 from ..motion import Motion
 from ..nets import Architecture, Discriminator, Inpainter, InpainterArchitecture, Inputs
 from ..sphere import size_of
@@ -22,8 +22,6 @@ from .settings import Data, Loss
 
 EDGE = 17 / 255  # a brightness gradient, for each pixel, at which the flow is half trusted
 NO_EDGE = 0.01  # how far the flow is trusted where there is no gradient at all
-
-ClipFill = Callable[[Tensor, Tensor, Motion], Tensor]  # fills one clip's frames, given M̂ and the motion
 
 
 class Prepared(NamedTuple):
@@ -107,7 +105,7 @@ class InpaintingTask(ReconstructionTask):
     def __init__(self, network: Inpainter, weights: Loss, data: Data, discriminator_width: int = 32) -> None:
         super().__init__(network, weights, discriminator_width)
         self.draw = ClipSampler(self.design.local_frames, self.design.reference_frames, data)
-        self.fill: ClipFill | None = None  # what follows GFCIP, in place of `first_fill`
+        self.fill: Fill | None = None  # what follows GFCIP, in place of `first_fill`
 
     def sources(self, data: Data) -> tuple[Sequence[Clip], Sequence[Clip]]:
         motion.find_estimator(data.flow)
@@ -148,7 +146,7 @@ class InpaintingTask(ReconstructionTask):
             return _prepare(self.design, batch, self.fill)
 
 
-def _prepare(design: Architecture, batch: Sample, fill: ClipFill | None) -> Prepared:
+def _prepare(design: Architecture, batch: Sample, fill: Fill | None) -> Prepared:
     """Hide what lies under the masks, complete the flow and the depth, and run GFCIP."""
     truth = torch.einsum("bij,bnjhw->nbihw", batch.colours, batch.frames / 255).clamp(0, 1)  # time first from here on
     holes, run = batch.holes.transpose(0, 1), batch.flows.shape[1] + 1
@@ -167,13 +165,14 @@ def _prepare(design: Architecture, batch: Sample, fill: ClipFill | None) -> Prep
     local, size = design.local_frames, size_of(batch.depth)
     to_next, to_previous = (chosen(field, local) for field in feature_flows(design, flows, size))
     depth = _complete_depth(chosen(batch.depth.transpose(0, 1), local), chosen(holes, local))
-    start = first_fill(design, chosen(frames), chosen(unfilled))
-    if fill:
+    gaps = chosen(unfilled)
+    start = first_fill(design, chosen(frames), gaps)
+    if fill:  # it follows the flow, so references outside the run, and clips without GFCIP, keep the first fill
         for clip in batch.with_gfcip.nonzero()[:, 0].tolist():
             own = Motion(flows.forward[:, clip], flows.backward[:, clip])
             filled, times = fill(frames[:run, clip], unfilled[:run, clip], own), batch.chosen[clip]
             start[clip, times < run] = filled[times[times < run]]
-    inputs = Inputs(start, chosen(holes), chosen(unfilled).float(), to_next, to_previous, depth)
+    inputs = Inputs(start, chosen(holes), gaps.float(), to_next, to_previous, depth)
     return Prepared(inputs, chosen(truth), chosen(batch.hidden.transpose(0, 1)))
 
 

@@ -43,6 +43,28 @@ def test_an_indexed_sweep_reads_what_the_sweep_reads_even_beyond_the_views():
     assert torch.allclose(IndexedSweep.for_views(sweep, (7, 9))(features), sweep(features), atol=1e-5)
 
 
+def test_at_each_pixels_own_depth_the_sweep_reads_where_the_camera_would_see_that_point():
+    rig = room().rig
+    compasses = [sphere.turn(sphere.rays(c.lens), c.rotation).movedim(-1, 0) for c in rig.cameras]
+    views, nearness = stereo.Views(rig, BAND), torch.rand(1, *BAND.size, generator=torch.Generator().manual_seed(0))
+    sweep = sphere.Sweep(*(part[None] for part in views.sweep(torch.linspace(0, 1.2, 24), stride=2)))
+    read = sweep.at(views(compasses)[None], nearness)[0].movedim(1, -1)
+    due = sphere.normalise(BAND.directions() - 1.2 * nearness[..., None] * rig.positions.view(4, 1, 1, 3))
+    errors = (read[..., :3] - due)[read[..., 3] > 0.999].abs()
+    assert errors.mean() < 0.1 * math.tau / BAND.width  # a tenth of a pixel
+
+
+def test_the_outline_stage_lowers_the_error_and_invents_no_depth():
+    method, truth = stereo.load_method(), room().truth[BAND.slices] * room().rig.min_depth
+    chart = stereo.Chart(room().rig, BAND, method)
+    with torch.no_grad():
+        given = chart.views(room().images), chart.sweep
+        before, after = method.iterations(*given)[-1][0], method(*given)[0]
+    assert stereo.scores(after, truth, 1)["mae"] < 0.97 * stereo.scores(before, truth, 1)["mae"]
+    assert after.min() >= before.min() - 1e-6
+    assert after.max() <= 1.1 * before.max()
+
+
 def test_semi_global_matching_is_the_recurrence_along_eight_paths_that_cross_the_seam():
     costs, (count, height, width) = torch.rand(1, 4, 3, 5), (4, 3, 5)
     apart = (torch.arange(count) - torch.arange(count)[:, None]).abs()
@@ -100,7 +122,9 @@ def test_no_method_knows_where_the_seam_is(preset):
     assert ((found - again).abs() > 0.002 * found.std()).float().mean() < 0.01
 
 
-@pytest.mark.parametrize("changes", [{}, {"grid_embedding": False}, {"adaptive_weighting": False}, {"channels": 64}])
+@pytest.mark.parametrize(
+    "changes", [{}, {"grid_embedding": False}, {"adaptive_weighting": False}, {"channels": 64, "outlines": True}]
+)
 def test_a_camera_that_sees_nothing_has_no_share_and_every_weight_has_a_gradient(changes):
     method = network("romnistereo", spheres=8, iterations=2, **changes)
     chart = stereo.Chart(room().rig, sphere.Window.around(160), method)
@@ -147,7 +171,7 @@ def test_a_frame_follows_the_last_in_fewer_updates_unless_that_shows_another_sce
     followed = chart(room().images, alone)
     assert len(updates) == method.refiner.iterations + method.further_iterations
     errors = [stereo.scores(found, truth, room().rig.min_depth)["mae"] for found in (alone, followed)]
-    assert errors[1] < 1.2 * errors[0]
+    assert errors[1] < 1.4 * errors[0]
     after_a_cut = chart(room().images, alone.roll(100, -1).flip(0))
     assert (after_a_cut - alone).abs().mean() < 1e-4
 

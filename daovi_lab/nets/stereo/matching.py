@@ -45,6 +45,7 @@ class RigArchitecture(MatcherArchitecture):
     matching_loss: bool = False  # train the correlation itself to peak on the true sphere
     correlation: bool = False  # give the network the similarity of the cameras' features
     colour: bool = False  # sweep colours as well as grey contrast
+    outlines: bool = False  # a last stage at full size, which moves the outlines to where the pictures show them
     further_iterations: int | None = Field(default=None, ge=1, le=64)  # updates of a frame that starts from the last
 
     def unused(self) -> set[str]:
@@ -55,7 +56,7 @@ _OWN_SETTINGS = {
     "sweepnet": {"correlation", "colour", "step_penalty", "jump_penalty"},
     "omnimvs": {"correlation", "matching_loss"},
     "romnistereo": {"iterations", "update_width", "update_levels", "borrowing", "warm_start", "matching_loss"}
-    | {"adaptive_weighting", "grid_embedding", "further_iterations"},
+    | {"adaptive_weighting", "grid_embedding", "further_iterations", "outlines"},
 }
 
 INDICES = 192  # the spheres of the published work, in whose steps errors are counted

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ...sphere import Sweep
 from .matching import INDICES, RigArchitecture, RigMethod, Unary, lowest, match_logits, matching_loss, unit_features
+from .outlines import OutlineRefiner, candidates_and_cues
 from .recurrent import LEVELS, Pyramid, Refiner, State, sequence_loss
 
 RADIUS = 4
@@ -60,6 +61,7 @@ class RomniStereo(RigMethod):
         )
         self.refiner = Refiner(design, 1, LEVELS * (2 * RADIUS + 1), channels, self.stride, wraps=True)
         self.sharpness = nn.Parameter(torch.ones(3)) if design.warm_start else None
+        self.outlines = OutlineRefiner() if design.outlines else None
         self.trains_matching = design.matching_loss or design.warm_start
         self.further_iterations = design.further_iterations
 
@@ -106,14 +108,15 @@ class RomniStereo(RigMethod):
         return list(map(self._nearness, self._states(self.match(views, sweep))))
 
     def follow(self, views: Tensor, sweep: Sweep, previous: Tensor | None) -> Tensor:
-        """The nearness after the last update. With the `previous` frame's (B, H, W), fewer updates may do."""
+        """The nearness. With the `previous` frame's (B, H, W) it saves time: fewer updates, and no outline stage."""
         matched, logits = self.match(views, sweep), None
         if previous is not None and self.further_iterations:
             logits = self._logits(matched)
             if (start := self._start_from(previous, logits)) is not None:
                 *_, last = self._updates(matched, State(start), self.further_iterations)
                 return self._nearness(last)
-        return self._nearness(self._states(matched, logits)[-1])
+        nearness = self._nearness(self._states(matched, logits)[-1])
+        return self.outlines(nearness, views, sweep) if self.outlines else nearness
 
     def _start_from(self, previous: Tensor, logits: Tensor) -> Tensor | None:
         """The best match (B, 1, h, w), with a lead for the depth of the frame before. None if the scene is another.
@@ -135,4 +138,7 @@ class RomniStereo(RigMethod):
         logits = self._logits(matched) if self.trains_matching else None
         estimates = list(map(self._nearness, self._states(matched, logits)))
         terms = {"index": sequence_loss(estimates, truth) * (INDICES - 1)}
+        if self.outlines:
+            evidence = candidates_and_cues(estimates[-1].detach(), views, sweep)
+            terms["outlines"] = self.outlines.loss(*evidence, truth) * (INDICES - 1)
         return terms if logits is None else terms | {"choice": matching_loss(logits, truth)}
