@@ -14,6 +14,7 @@ from typing import Any
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from .._support.errors import InputError, check_version
 from .._support.outputs import staged
@@ -122,9 +123,7 @@ def load_network(
             needed = " and ".join(design.modified_by.splitlines())
             raise InputError(f"{path} was modified by {needed}: name that code with --plugins, or plugins= in Python")
         modify = as_recorded(design.modified_by, plugins)
-    with torch.device("cpu" if modify else "meta"):  # ours allocate nothing until the weights are known to fit
-        network = build(design)
-    network = modified(network, modify)
+    network = modified(build(design), modify) if modify else _build_without_weights(design)
     expected = network.state_dict()
     if misfits := [name for name, old in expected.items() if name not in tensors or tensors[name].shape != old.shape]:
         cause = f"cannot run with {', '.join(switches)} changed" if switches else "does not fit its own architecture"
@@ -135,6 +134,21 @@ def load_network(
     if isinstance(network, RigMethod):
         network.checkpoint = checkpoint_file(path)
     return network.eval()
+
+
+class _SkipInitialisation(TorchFunctionMode):
+    """Skips every operation in place. On the meta device those import half a second's worth of torch's compiler."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__.endswith("_") and not func.__name__.endswith("__") and func.__name__ != "requires_grad_":
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})
+
+
+def _build_without_weights(design: FamilyArchitecture) -> nn.Module:
+    """It allocates nothing, so a file cannot claim much memory before its weights are known to fit."""
+    with torch.device("meta"), _SkipInitialisation():
+        return build(design)
 
 
 def has_plugins(path: Path) -> bool:

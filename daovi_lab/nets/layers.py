@@ -65,8 +65,7 @@ def upsample(features: Tensor, size: Size, on_sphere: bool) -> Tensor:
 @torch.no_grad()
 def he_initialise(layer: nn.Conv2d, gain: float) -> None:
     """He's initialisation, which keeps the variance of the activations, times `gain`. The bias is zero."""
-    if not layer.weight.is_meta:  # there it would import torch's compiler, which takes over a second
-        nn.init.kaiming_normal_(layer.weight, LEAK).mul_(gain)
+    nn.init.kaiming_normal_(layer.weight, LEAK).mul_(gain)
     layer.get_parameter("bias").zero_()
 
 

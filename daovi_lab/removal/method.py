@@ -32,6 +32,7 @@ class Quality:
     working_width: int  # wider frames are downsampled to this width or less
     reach: int  # frames that are searched each way, if memory allows
     drift_passes: int
+    drift_stride: int = 4  # a pass measures the drift in one frame of so many
 
     def working_size(self, size: Size) -> Size:
         """`size` if it is narrow enough, or else a 2:1 size that is about a whole fraction of its width."""
@@ -46,7 +47,7 @@ class Quality:
 
 
 QUALITIES = {
-    "full": Quality("full", working_width=512, reach=MAX_REACH, drift_passes=2),
+    "full": Quality("full", working_width=512, reach=MAX_REACH, drift_passes=2, drift_stride=1),
     "standard": Quality("standard", working_width=512, reach=MAX_REACH, drift_passes=2),
     "fast": Quality("fast", working_width=320, reach=20, drift_passes=1),
     "draft": Quality("draft", working_width=256, reach=MAX_REACH, drift_passes=0),

@@ -20,7 +20,7 @@ from ..nets import OFFERS, BlendInputs, BlendNet, feature_size
 from ..sphere import Size, size_of
 from .completion import complete_quickly
 from .fill import SteadyFill
-from .method import MAX_REACH, QUALITIES
+from .method import MAX_REACH, QUALITIES, Quality
 from .propagate import (
     PastAndFuture,
     Propagated,
@@ -182,24 +182,26 @@ class BlendStaged(Staged):
         reach: int = MAX_REACH,
         fill: SteadyFill | None = None,
         downsampled: bool = False,
-        passes: int | None = None,
+        quality: Quality | None = None,
     ) -> None:
         """Stage frames (T, 3, H, W) that have a smooth fill in their holes, with the flow measured between each two.
 
         `depth` is a measurement (T, 2, h, w) to use in place of the one from motion. `downsampled` is as in `Shot`.
-        With no `passes`, drift is corrected as in training.
+        With no `quality`, drift is corrected as in training.
         """
         self.network, self.design = network, network.design
         self.targets, self.reach = targets or range(len(frames)), reach
         self.epsilon = self.design.epsilon if self.design.geodesic else math.inf
         completion, usual = (complete_quickly, "fast") if self.design.pointwise else (complete, "full")
-        passes = QUALITIES[usual].drift_passes if passes is None else passes
+        quality = quality or QUALITIES[usual]
         self.motion, self.depth = complete_flow_and_depth(network, frames, pairs, depth, completion)
         self.shot = Shot(frames, holes, self.motion, downsampled)
         self.hidden = frames_hidden(holes)
 
         # With GFCIP switched off, no chain reaches another frame.
-        self.uncorrected, self.traced = find_sources(self.shot, self.targets, reach if self.design.gfcip else 0, passes)
+        self.uncorrected, self.traced = find_sources(
+            self.shot, self.targets, reach if self.design.gfcip else 0, quality.drift_passes, quality.drift_stride
+        )
         mixed = parallel_map(
             lambda t: mix_sources(frames[t], holes[t], self.traced[t], reach, self.epsilon), self.targets
         )

@@ -222,7 +222,7 @@ class _Engine:
         depths = [frame.depth for frame in shot if frame.depth is not None]
         depth = torch.stack(depths) if depths else None
         network, settings = self.method.network, self.method.settings
-        reach, passes = self.plan.reach, self.method.quality.drift_passes
+        reach, quality = self.plan.reach, self.method.quality
         downsampled = shot[0].size != shot[0].mask.size
 
         if network and not isinstance(network, BlendNet):
@@ -241,7 +241,7 @@ class _Engine:
                 reach=reach,
                 fill=self.fill,
                 downsampled=downsampled,
-                passes=passes,
+                quality=quality,
             )
             return staged.run(), staged.motion
         motion = complete_quickly(pairs) if self.method.quick else complete(pairs)
@@ -250,7 +250,9 @@ class _Engine:
             propagated = [Propagated.without_sources(result.frames[t], result.unfilled[t]) for t in targets]
         else:
             whole = Shot(frames, holes, motion, downsampled)
-            propagated = propagate(whole, targets, reach, settings.epsilon, passes=passes)
+            propagated = propagate(
+                whole, targets, reach, settings.epsilon, passes=quality.drift_passes, stride=quality.drift_stride
+            )
         return zip(propagated, self.fill.finish_each(propagated, targets, motion), strict=True), motion
 
 

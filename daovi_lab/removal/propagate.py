@@ -6,7 +6,7 @@ into the past and the future, corrects the flow's drift from what they fetch, fo
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
@@ -216,33 +216,60 @@ class Propagated:
 
 
 def propagate(
-    shot: Shot, targets: range, reach: int, epsilon: float = PAPER_EPSILON, *, passes: int = DRIFT_PASSES
+    shot: Shot,
+    targets: range,
+    reach: int,
+    epsilon: float = PAPER_EPSILON,
+    *,
+    passes: int = DRIFT_PASSES,
+    stride: int = 1,
 ) -> list[Propagated]:
     """The frames `targets`, filled from the frames up to `reach` before and after each."""
-    _, sources = find_sources(shot, targets, reach, passes)
+    _, sources = find_sources(shot, targets, reach, passes, stride)
     return parallel_map(lambda t: mix_sources(shot.frames[t], shot.holes[t], sources[t], reach, epsilon), targets)
 
 
 def find_sources(
-    shot: Shot, targets: range, reach: int, passes: int
+    shot: Shot, targets: range, reach: int, passes: int, stride: int = 1
 ) -> tuple[list[PastAndFuture], list[PastAndFuture]]:
-    """Each frame's sources for its hole and a ring round it: before the drift is corrected, and after `passes`."""
-    ring = RING * 180 / shot.holes.shape[1]
+    """The targets' sources for their hole and a ring round it: before the drift is corrected, and after `passes`.
+
+    Drift changes slowly, so a pass may measure it in only every `stride`-th frame. Each pass takes other frames.
+    """
+    ring, times = RING * 180 / shot.holes.shape[1], range(len(shot.frames))
     wanted = parallel_map(lambda hole: sphere.grow(hole, ring).flatten().nonzero()[:, 0], shot.holes)
-    for_targets = [pixels if t in targets else pixels[:0] for t, pixels in enumerate(wanted)]
+
+    def only(*chosen: Container[int]) -> list[Tensor]:
+        return [pixels if any(t in each for each in chosen) else pixels[:0] for t, pixels in enumerate(wanted)]
+
     pin = _pin_still_holes(shot)
     shot = replace(shot, motion=pin(shot.motion))
     if passes == 0:
-        sources = trace(shot, for_targets, reach)
+        sources = trace(shot, only(targets), reach)
         return sources, sources
 
     directions = time_directions(shot, reach)
     corrected = replace(shot, downsampled=False)  # these passes need the pixels' centres only
-    uncorrected = trace(corrected, wanted, reach, directions)
-    for done in range(passes):
-        sources = uncorrected if done == 0 else trace(corrected, wanted, reach, directions)
-        corrected = replace(corrected, motion=pin(correct_drift(corrected, sources)))
-    return uncorrected, trace(replace(shot, motion=corrected.motion), for_targets, reach, directions)
+    measured = [sorted({0, *times[done * stride // passes :: stride], times[-1]}) for done in range(passes)]
+    uncorrected = trace(corrected, only(targets, measured[0]), reach, directions)
+    for done, frames in enumerate(measured):
+        sources = uncorrected if done == 0 else trace(corrected, only(frames), reach, directions)
+        corrected = replace(corrected, motion=pin(correct_drift(corrected, sources, frames)))
+    frames = _roughly_filled(shot, uncorrected) if stride > 1 else shot.frames  # at a stride of 1, as `small` learned
+    return uncorrected, trace(replace(shot, frames=frames, motion=corrected.motion), only(targets), reach, directions)
+
+
+def _roughly_filled(shot: Shot, sources: Sequence[PastAndFuture]) -> Tensor:
+    """The frames with these sources' colours in their holes.
+
+    A chain ends at a hole's rim, where interpolation also reads pixels inside. These are truer than a smooth fill.
+    """
+    frames = shot.frames.clone()
+    for frame, hole, (past, future) in zip(frames.flatten(2), shot.holes.flatten(1), sources, strict=True):
+        weights, confidence = weigh_sources((past, future), NEVER, PAPER_EPSILON)
+        fetched = weights[0] * past.colours + weights[1] * future.colours
+        frame[:, past.pixels] = torch.lerp(frame[:, past.pixels], fetched, confidence * hole[past.pixels])
+    return frames
 
 
 def _pin_still_holes(shot: Shot) -> Callable[[Motion], Motion]:
@@ -292,21 +319,28 @@ def mix_sources(frame: Tensor, hole: Tensor, sides: PastAndFuture, reach: int, e
     return Propagated(torch.where(hole, fetched, frame), torch.where(hole, known, 1), layers)
 
 
-def correct_drift(shot: Shot, sources: Sequence[PastAndFuture]) -> Motion:
+def correct_drift(shot: Shot, sources: Sequence[PastAndFuture], measured: Sequence[int] = ()) -> Motion:
     """The shot's motion, corrected inside the holes so that the `sources` found along it agree better.
 
     If the flow falls short by δ a frame, what comes from a frames before lies a·δ to one side, and what
     comes from b frames after lies b·δ to the other. So the two fetched pictures differ by (a + b)·δ, and
     on the ring round the hole each differs from the real frame by its own share.
+
+    If only some frames are `measured`, with the first and the last among them, δ is interpolated between those.
     """
-    size = size_of(shot.motion.forward)
+    size, measured = size_of(shot.motion.forward), measured or range(len(sources))
 
     def drift(t: int) -> Tensor:
         equations = sphere.shepard_filter(_drift_equations(shot.frames[t], shot.holes[t], *sources[t]), core=2)
-        delta = lucas_kanade.solve(lucas_kanade.with_prior(equations, DRIFT_DAMPING))
-        return sphere.resize(delta, size) * sphere.resize(shot.holes[t], size)
+        return sphere.resize(lucas_kanade.solve(lucas_kanade.with_prior(equations, DRIFT_DAMPING)), size)
 
-    delta = torch.stack(parallel_map(drift, range(len(sources))))
+    found = parallel_map(drift, measured)
+    between = [
+        torch.lerp(first, second, (t - start) / (stop - start))
+        for (start, stop), (first, second) in zip(pairwise(measured), pairwise(found), strict=True)
+        for t in range(start, stop)
+    ]
+    delta = torch.stack([*between, found[-1]]) * sphere.resize(shot.holes[:, None], size)
     return Motion(shot.motion.forward + delta[:-1], shot.motion.backward - delta[1:])
 
 

@@ -11,9 +11,10 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from PIL import Image
-from scipy import fft
+from torch import Tensor
 
 from ..media import Hole
 from .lines import Floats, Line, downsampled, draw_lines, find_lines, label_surfaces
@@ -113,13 +114,13 @@ class _Canvas:
         if lines:
             self._guide_by_surface(real)
 
-        self.shape = [fft.next_fast_len(side, real=True) for side in clear.shape]
+        self.shape = [cv2.getOptimalDFTSize(side) for side in clear.shape]
         planes = np.moveaxis(self.small, -1, 0)
-        self.spectra = fft.rfft2(np.concatenate([planes, (planes**2).sum(0)[None]]), self.shape)
+        self.spectra = self._spectrum(np.concatenate([planes, (planes**2).sum(0)[None]]))
         self.log_roughness, self.mean_colours = np.log(self._mean(fine) + _FLAT), self._mean(self.small)
         # For each part, where a patch would bring in a line, or what lies beyond a border.
         self.beyond = {
-            label: fft.rfft2(((self.small_labels != label) | ~self.off_line).astype(np.float32), self.shape)
+            label: self._spectrum((self.small_labels != label) | ~self.off_line)
             for label in (np.unique(self.small_labels[self.small_open]) if lines else ())
         }
         rows, columns = np.nonzero((_centres(clear, 0) & self.off_line)[::2, ::2])
@@ -163,14 +164,14 @@ class _Canvas:
         weight /= max(weight.sum(), 1e-6)
         wanted = np.moveaxis(self.small[window], -1, 0)
         means = (wanted * weight).sum((1, 2))
-        kernels = np.concatenate([(wanted - LEVELLING * means[:, None, None]) * weight, weight[None]])
-        kernels = fft.fft(fft.rfft(kernels, self.shape[1]), self.shape[0], -2).conj()
+        planes = np.concatenate([(wanted - LEVELLING * means[:, None, None]) * weight, weight[None]])
+        kernels = self._spectrum(planes).conj_physical()
         squares = self.spectra[3] * kernels[3] - 2 * (self.spectra[:3] * kernels[:3]).sum(0)
-        sums = fft.irfft2(np.concatenate([squares[None], self.spectra[:3] * kernels[3]]), self.shape)
+        sums = torch.fft.irfft2(torch.cat([squares[None], self.spectra[:3] * kernels[3]]), self.shape).numpy()
         error = sums[0] - LEVELLING * (sums[1:] ** 2).sum(0) + (wanted**2 * weight).sum() - LEVELLING * means @ means
         error, foreign = self._centred(error), self._mean(self.surfaces.foreign_at(place, label))
         if self.beyond:
-            foreign += 3 * self._centred(fft.irfft2(self.beyond[label] * kernels[3], self.shape))
+            foreign += 3 * self._centred(torch.fft.irfft2(self.beyond[label] * kernels[3], self.shape).numpy())
 
         unlike = self.log_roughness - math.log(self._roughness(place) + _FLAT)
         error = error.clip(1e-6) * (1 + ROUGHNESS * unlike**2) * (1 + FOREIGN * foreign)
@@ -180,6 +181,10 @@ class _Canvas:
         error *= 1 + REUSE * self._mean(self.used) + FAR * (self.vertical_cost * down[:, None] + across)
         row, column = np.unravel_index((error + self.forbidden).argmin(), error.shape)
         return int(row), int(column)
+
+    def _spectrum(self, planes: NDArray[Any]) -> Tensor:
+        """Of (..., h, w), padded with zeros. NumPy's FFT is slower, and SciPy's takes a third of a second to import."""
+        return torch.fft.rfft2(torch.from_numpy(planes.astype(np.float32)), self.shape)
 
     def _centred(self, correlation: Floats) -> Floats:
         """A cross-correlation, which is indexed by a patch's corner, indexed by its centre."""

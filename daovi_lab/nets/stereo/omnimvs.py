@@ -19,8 +19,7 @@ class VolumeConv(nn.Conv3d):
 
     def __init__(self, inputs: int, outputs: int, stride: int = 1, depth: int = 3) -> None:
         super().__init__(inputs, outputs, (depth, 3, 3), stride, (depth // 2, 1, 0))
-        if not self.weight.is_meta:
-            nn.init.kaiming_normal_(self.weight)
+        nn.init.kaiming_normal_(self.weight)
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(sphere.pad(input, 0, 1).contiguous(memory_format=torch.channels_last_3d)).relu()
