@@ -62,7 +62,8 @@ def rigs(folder: Path, _: Namespace) -> Iterator[Row]:
     further = timed(partial(finder, images, previous), 3)
     yield Row("`romnistereo`, a frame from the previous one", further, seconds, "a frame by itself")
     stereo.write_rig(folder / "rig", [capture] * 5)
-    (unit, _), (seconds, peak) = (
-        command("depth", folder / "rig", "-o", folder / name, "--method", name) for name in ("sweep", "romnistereo")
-    )
-    yield Row("`daovi-lab depth`", seconds, unit, "that with the plain sweep", peak)
+    unit = 0.0
+    for name in ("sweep", "omnimvs", "romnistereo"):
+        seconds, peak = command("depth", folder / "rig", "-o", folder / name, "--method", name)
+        unit = unit or seconds
+        yield Row(f"`{name}`, command", seconds, unit, "that with the plain sweep", peak)

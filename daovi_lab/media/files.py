@@ -1,5 +1,6 @@
 """Open a photo, an animation, a video or a folder, and tell the frames of one clip from a batch."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -176,9 +177,9 @@ def open_any(path: Path, without: Iterable[Path] = ()) -> Footage:
     return open_video(path)
 
 
-def open_footage(path: Path) -> Footage:
+def open_footage(path: str | os.PathLike[str]) -> Footage:
     """A video, a folder of frames or a photo which, by its tags and its size, shows one whole sphere."""
-    footage = open_any(path)
+    footage = open_any(Path(path).expanduser())
     (height, width), layout = footage.size, footage.layout
     if footage.fault or layout not in (None, "mono"):
         raise InputError(f"{path} {footage.fault or 'is tagged as stereo: export one eye'}")

@@ -235,6 +235,7 @@ def find_sources(
     """The targets' sources for their hole and a ring round it: before the drift is corrected, and after `passes`.
 
     Drift changes slowly, so a pass may measure it in only every `stride`-th frame. Each pass takes other frames.
+    Behind a hole that is fixed to the camera that is less accurate, so there every frame is measured.
     """
     ring, times = RING * 180 / shot.holes.shape[1], range(len(shot.frames))
     wanted = parallel_map(lambda hole: sphere.grow(hole, ring).flatten().nonzero()[:, 0], shot.holes)
@@ -242,7 +243,7 @@ def find_sources(
     def only(*chosen: Container[int]) -> list[Tensor]:
         return [pixels if any(t in each for each in chosen) else pixels[:0] for t, pixels in enumerate(wanted)]
 
-    pin = _pin_still_holes(shot)
+    pin, stride = _pin_still_holes(shot), 1 if _is_fixed(shot.holes) else stride
     shot = replace(shot, motion=pin(shot.motion))
     if passes == 0:
         sources = trace(shot, only(targets), reach)
@@ -255,7 +256,7 @@ def find_sources(
     for done, frames in enumerate(measured):
         sources = uncorrected if done == 0 else trace(corrected, only(frames), reach, directions)
         corrected = replace(corrected, motion=pin(correct_drift(corrected, sources, frames)))
-    frames = _roughly_filled(shot, uncorrected) if stride > 1 else shot.frames  # at a stride of 1, as `small` learned
+    frames = _roughly_filled(shot, uncorrected) if stride > 1 else shot.frames  # `small` learned without this
     return uncorrected, trace(replace(shot, frames=frames, motion=corrected.motion), only(targets), reach, directions)
 
 
@@ -272,14 +273,19 @@ def _roughly_filled(shot: Shot, sources: Sequence[PastAndFuture]) -> Tensor:
     return frames
 
 
+def _is_fixed(holes: Tensor) -> bool:
+    """Whether holes (T, H, W) are fixed to the camera, as a tripod's is."""
+    return bool(holes.all(0).sum() > FIXED_SHARE * holes.sum() / len(holes))
+
+
 def _pin_still_holes(shot: Shot) -> Callable[[Motion], Motion]:
     """A function that stops the flow in what is always hidden, in the steps when most of its surroundings stand still.
 
     Otherwise a passer-by's flow spreads into a tripod's cap, and chains fetch the boots as if they were the floor.
     """
-    always, flow_size = shot.holes.all(0), size_of(shot.motion.forward)
-    if always.sum() <= FIXED_SHARE * shot.holes.sum() / len(shot.holes):
+    if not _is_fixed(shot.holes):
         return lambda motion: motion
+    always, flow_size = shot.holes.all(0), size_of(shot.motion.forward)
     size = sphere.coarse_size(feature_size(size_of(always)))
     speed = sphere.length(sphere.resize(shot.motion.forward, size).movedim(1, -1)) * (len(always) / math.pi)
     grey = torch.stack([sphere.resize(brightness(frame), size) for frame in shot.frames[:-1]])

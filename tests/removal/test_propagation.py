@@ -57,6 +57,15 @@ def test_drift_is_measured_and_taken_out():
         assert flow_error(flow, rotation_flow(SIZE, yaw=sign * COLUMN))[inside].mean() < 0.05 * COLUMN
 
 
+def test_drift_that_is_measured_in_some_frames_is_taken_out_of_those_between():
+    frames, shot = turning_shot(16, 1, believed=0.9)
+    uncorrected, everywhere, sparsely = (
+        sphere.ws_psnr(propagate(shot, range(9, 10), 16, **options)[0].image, frames[9], where=shot.holes[9])
+        for options in ({"passes": 0}, {}, {"stride": 4})
+    )
+    assert sparsely > max(uncorrected + 3, everywhere - 1)
+
+
 def test_the_side_whose_flow_is_inconsistent_counts_for_less():
     _, shot = turning_shot(17, 1, radius=7)
     backward = shot.motion.backward.clone()

@@ -1,5 +1,8 @@
 """The quality presets, and the path that frames over 2,048 pixels wide take."""
 
+import subprocess
+import sys
+
 import cv2
 import numpy as np
 import pytest
@@ -61,6 +64,13 @@ def test_a_preset_limits_how_far_a_chain_reaches():
     )
     assert full.report.seen == 1
     assert fast.report.seen == pytest.approx(19 / 31, abs=0.04)
+
+
+def test_a_default_job_imports_neither_scipy_nor_sympy():
+    """Together they would take as long as a short job's work."""
+    job = "dl.inpaint(np.random.default_rng(0).integers(0, 255, (3, 64, 128, 3), np.uint8), nadir=30)"
+    code = f"import sys, numpy as np, daovi_lab as dl; {job}; print({{'scipy', 'sympy'}} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
 def test_no_preset_is_reported_for_frames_that_are_filled_alone():
