@@ -1,7 +1,7 @@
 # The slides' comparison of methods for a fisheye rig, and their ablation. Each network sees the same 2,000 windows.
 version: 2
 notebook: stereo_experiment.ipynb
-width: 320  # half the slides' width, with half our spheres, so that one core trains the table in under two hours
+width: 320  # half the slides' width, with half our spheres, so that one core trains the table in two hours
 steps: 1000
 batch: 2  # with one window at a time, torch takes a far slower route through OmniMVS's 3-D convolutions
 test_frames: 24
@@ -18,4 +18,3 @@ arms:
   quick RomniStereo-8: {preset: romnistereo-quick, model: {spheres: 24}}
 apart:
   plain sweep: {method: sweep}
-  shipped: {method: romnistereo}
