@@ -256,8 +256,8 @@ def find_sources(
     for done, frames in enumerate(measured):
         sources = uncorrected if done == 0 else trace(corrected, only(frames), reach, directions)
         corrected = replace(corrected, motion=pin(correct_drift(corrected, sources, frames)))
-    frames = _roughly_filled(shot, uncorrected) if stride > 1 else shot.frames  # `small` learned without this
-    return uncorrected, trace(replace(shot, frames=frames, motion=corrected.motion), only(targets), reach, directions)
+    filled = _roughly_filled(shot, uncorrected) if stride > 1 else shot.frames  # `small` learned without this
+    return uncorrected, trace(replace(shot, frames=filled, motion=corrected.motion), only(targets), reach, directions)
 
 
 def _roughly_filled(shot: Shot, sources: Sequence[PastAndFuture]) -> Tensor:
