@@ -6,7 +6,6 @@
 only once on each window, and then trains on small crops round the outlines that were wrong.
 """
 
-import math
 import sys
 import tempfile
 from pathlib import Path
@@ -25,6 +24,7 @@ from daovi_lab.training.batches import ProcessGroup
 from daovi_lab.training.loop import prepare_data
 from daovi_lab.training.muon import Muon
 from daovi_lab.training.run_folder import RunFolder
+from daovi_lab.training.step import learning_rate
 
 SCENES, WINDOWS = 80, 640
 STEPS, BATCH, CROP, RATE = 8000, 12, 36, 6e-3
@@ -61,13 +61,13 @@ def crop_places(windows: Tensor) -> Tensor:
 
 def train(windows: Tensor) -> OutlineRefiner:
     torch.manual_seed(0)
-    refiner = OutlineRefiner()
+    refiner, schedule = OutlineRefiner(), choose("romnistereo-quick", learning_rate=RATE)
     optimiser = Muon(refiner.parameters(), RATE, (0.9, 0.99))
     for step, places in enumerate(crop_places(windows).tolist()):
         batch = torch.stack([windows[which, :, y : y + CROP, x : x + CROP] for which, y, x in places]).float()
         batch[::2] = batch[::2].flip(2)
         batch[:, 0, :, :RIM] = batch[:, 0, :, -RIM:] = torch.nan
-        optimiser.param_groups[0]["lr"] = RATE * min(0.1 + step / 30, (1 + math.cos(math.pi * step / STEPS)) / 2)
+        optimiser.param_groups[0]["lr"] = learning_rate(schedule, step / STEPS)
         optimiser.zero_grad()
         (100 * refiner.loss(batch[:, 1:4], batch[:, 4:], batch[:, 0])).backward()
         nn.utils.clip_grad_norm_(refiner.parameters(), 1)

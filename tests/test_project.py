@@ -51,7 +51,8 @@ def shown_commands(page):
 def test_the_commands_in_the_docs_run(page, tmp_path, monkeypatch):
     """On tiny stand-ins for the files that they name, and with the least budget that their options allow."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "tune_for_video", lambda: None)
+    for commands in (cli.course, cli.removal, cli.rigs):
+        monkeypatch.setattr(commands, "tune_for_video", lambda: None)
     frames, hole = pan(16, 64), sphere.cap((32, 64), 15, 0, 0).numpy()
     for name in ("clips/a", "card/a", "my-clips/a", "my-clips/b", "ODV360/a", "ODV360/b", "real/a", "demo/before"):
         (tmp_path / name).parent.mkdir(exist_ok=True)

@@ -164,9 +164,9 @@ class ODAFP(nn.Module):
         forward = self.from_past(backward, to_previous, context)
 
         backward, forward = (x.transpose(0, 1).flatten(0, 1) for x in (backward, forward))  # (B·T, C, h, w)
+        skipped: Tensor | float = 0.0
         if self.gated:
             backward, forward = backward - features.flatten(0, 1), forward - features.flatten(0, 1)
-        fused = self.fuse(concat(backward, forward, masks.flatten(0, 1)))
-        if self.gated:
-            fused = fused + SKIP_GAIN * (backward + forward)
+            skipped = SKIP_GAIN * (backward + forward)
+        fused = self.fuse(concat(backward, forward, masks.flatten(0, 1))) + skipped
         return features + fused.unflatten(0, batch_and_time)

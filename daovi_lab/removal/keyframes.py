@@ -4,7 +4,7 @@ A gap is the part of a hole that no frame within reach shows. The keyframe is th
 remembers real background. Only what that lacks is searched for in the rest of the shot, or else invented.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import cv2
@@ -18,7 +18,7 @@ from .frames import BufferedFrame, CroppedMask, Frames, RowCrop
 from .inpainter import StillInpainter
 from .invent import invent
 from .plate import aligned
-from .still import copy_region, denoised, gain_to, search_background, stands_still
+from .still import copy_region, gain_to, search_background
 
 LEAST_GAP = 6  # pixels of the working size; a smaller gap keeps its smooth fill
 FADE = 8  # frames over which a fresh texture replaces a blurred one
@@ -114,15 +114,9 @@ class Keyframe:
         return replace(self, crop=replace(self.crop, pixels=pixels), image=image, fading=None)
 
 
-def make_keyframe(
-    frame: UnpastedFrame, old: Keyframe | None, *, in_place: bool, denoise_with: Sequence[BufferedFrame] = ()
-) -> Keyframe:
+def make_keyframe(frame: UnpastedFrame, old: Keyframe | None, *, in_place: bool) -> Keyframe:
     """A finished frame as the keyframe after `old`. `in_place` says that the texture does not follow the flow."""
-    crop = frame.source.crop
-    same_rows = all(other.rows == frame.source.rows for other in denoise_with)
-    if denoise_with and same_rows and stands_still([frame.source, *denoise_with]):
-        crop = denoised(crop, [other.crop for other in denoise_with])
-    crop = crop.edited(frame.paste())
+    crop = frame.source.crop.edited(frame.paste())
     if old and in_place:  # or grain and blur would pile up, keyframe after keyframe
         copy_region(crop, old.crop, old.gap & frame.gap, gain_to(frame.image, old.image, frame.gap.float()))
     blur = frame.blur if in_place else torch.where(frame.blur > REAL_BLUR, frame.blur + 1, frame.blur)

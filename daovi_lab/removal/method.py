@@ -16,6 +16,7 @@ from ..media import Footage
 from ..motion import DepthSource, FlowEstimator, PairFlow, find_depth, find_estimator, measure
 from ..nets.plugins import Modify
 from ..sphere import Size
+from .propagate import DriftCorrection
 
 MAX_REACH = 48  # frames; no method looks further, so this much context is always enough
 MIN_REACH = 2
@@ -31,8 +32,7 @@ class Quality:
     name: str
     working_width: int  # wider frames are downsampled to this width or less
     reach: int  # frames that are searched each way, if memory allows
-    drift_passes: int
-    drift_stride: int = 4  # a pass measures the drift in one frame of so many
+    drift: DriftCorrection
 
     def working_size(self, size: Size) -> Size:
         """`size` if it is narrow enough, or else a 2:1 size that is about a whole fraction of its width."""
@@ -47,10 +47,10 @@ class Quality:
 
 
 QUALITIES = {
-    "full": Quality("full", working_width=512, reach=MAX_REACH, drift_passes=2, drift_stride=1),
-    "standard": Quality("standard", working_width=512, reach=MAX_REACH, drift_passes=2),
-    "fast": Quality("fast", working_width=320, reach=20, drift_passes=1),
-    "draft": Quality("draft", working_width=256, reach=MAX_REACH, drift_passes=0),
+    "full": Quality("full", working_width=512, reach=MAX_REACH, drift=DriftCorrection()),
+    "standard": Quality("standard", working_width=512, reach=MAX_REACH, drift=DriftCorrection(stride=4, refill=True)),
+    "fast": Quality("fast", working_width=320, reach=20, drift=DriftCorrection(passes=1, stride=4, refill=True)),
+    "draft": Quality("draft", working_width=256, reach=MAX_REACH, drift=DriftCorrection(passes=0)),
 }
 
 

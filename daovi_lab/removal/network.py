@@ -66,8 +66,7 @@ def _candidates(found: Findings, nearby: "_Neighbourhood", reach: int, epsilon: 
     own, on_ring = found.at_pixels(found.filled), ~found.at_pixels(found.hole)
     past, future = found.traced
     still_past, still_future = found.in_place
-    weights, confidence = weigh_sources(found.uncorrected, reach, epsilon)
-    uncorrected = weights[0] * found.uncorrected[0].colours + weights[1] * found.uncorrected[1].colours
+    uncorrected, _, confidence = weigh_sources(found.uncorrected, reach, epsilon)
     fetched = torch.stack([past.colours, future.colours, uncorrected, still_past.colours, still_future.colours])
     ages = _ages(found)
     uncorrected_age = ages[:2].amax(0, keepdim=True).where(confidence > 0, 0)
@@ -200,7 +199,7 @@ class BlendStaged(Staged):
 
         # With GFCIP switched off, no chain reaches another frame.
         self.uncorrected, self.traced = find_sources(
-            self.shot, self.targets, reach if self.design.gfcip else 0, quality.drift_passes, quality.drift_stride
+            self.shot, self.targets, reach if self.design.gfcip else 0, quality.drift
         )
         mixed = parallel_map(
             lambda t: mix_sources(frames[t], holes[t], self.traced[t], reach, self.epsilon), self.targets

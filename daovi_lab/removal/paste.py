@@ -57,8 +57,8 @@ def paste(frame: BufferedFrame, finished: Tensor, layers: Sequence[Layer] = ()) 
     return Edit(top, pixels, mask.where)
 
 
-def paste_relit(frame: BufferedFrame, key: RowCrop, change: Tensor, grain: Noise | None) -> Edit:
-    """`paste` for a hole that is all read from one frame, in place: that frame plus a smooth `change` (3, h, w)."""
+def paste_relit(frame: BufferedFrame, key: RowCrop, gain: float, change: Tensor, grain: Noise | None) -> Edit:
+    """`paste` for a hole that is all read in place: `gain` times the `key`, plus a smooth `change` (3, h, w)."""
     pixels, top = frame.canvas(), frame.mask.rows.start
     smooth = _padded(change, pixels.dtype)
     for down, across in _blocks(frame.mask):
@@ -66,17 +66,20 @@ def paste_relit(frame: BufferedFrame, key: RowCrop, change: Tensor, grain: Noise
         if grain:
             colours = colours + grain(colours.shape[:2])
         from_key = key.part(down.pixels)[:, across.pixels.start : across.pixels.stop, :3]
-        _put(pixels, top, colours, down, across, from_key)
+        _put(pixels, top, colours, down, across, from_key, gain)
     return Edit(top, pixels, frame.mask.where)
 
 
-def _put(pixels: Frame, top: int, colours: Any, down: "_Axis", across: "_Axis", base: Frame | None = None) -> None:
-    """Write a block's `colours`, plus `base`, into the rows that begin at `top`."""
+def _put(
+    pixels: Frame, top: int, colours: Any, down: "_Axis", across: "_Axis", base: Frame | None = None, gain: float = 1
+) -> None:
+    """Write a block's `colours`, plus `gain` times `base`, into the rows that begin at `top`."""
     if len(across.cells) != len(across.pixels):
         colours = cv2.resize(colours, (len(across.pixels), len(down.pixels)), interpolation=cv2.INTER_CUBIC)
     depth = cv2.CV_8U if pixels.dtype == np.uint8 else cv2.CV_16U
     block = pixels[down.pixels.start - top : down.pixels.stop - top, across.pixels.start : across.pixels.stop]
-    block[..., :3] = cv2.add(colours, np.zeros(colours.shape, pixels.dtype) if base is None else base, dtype=depth)
+    base = np.zeros(colours.shape, pixels.dtype) if base is None else base
+    block[..., :3] = cv2.addWeighted(colours, 1, base, gain, 0, dtype=depth)
 
 
 class _Axis:

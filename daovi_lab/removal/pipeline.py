@@ -187,10 +187,7 @@ class _Engine:
 
     def _still_shot(self, shot: list[BufferedFrame], targets: range) -> Iterator[UnpastedFrame]:
         """The frames `targets` of a shot in which no frame shows what another hides, so that flow is of no use."""
-        for t in targets:
-            propagated = Propagated.without_sources(shot[t].image, shot[t].hole)
-            filled = self.fill.finish(propagated, None) if t == targets[0] else shot[t].image
-            yield self._with_texture(shot, t, propagated, filled, None)
+        return (self._texture_at(t).finish_still(shot, t) for t in targets)
 
     def _moving_shot(self, shot: list[BufferedFrame], targets: range) -> Iterator[UnpastedFrame | None]:
         """The frames `targets` of any other shot. None stands for a frame with no hole."""
@@ -205,16 +202,15 @@ class _Engine:
                 yield None
             elif self.method.textures:
                 backward = motion.backward[t - 1] if motion and t > 0 else None
-                yield self._with_texture(shot, t, propagated, filled, backward)
+                yield self._texture_at(t).finish(shot, t, propagated, filled, backward)
             else:
                 yield with_smooth_fill(shot, t, propagated, filled)
 
-    def _with_texture(
-        self, shot: list[BufferedFrame], t: int, propagated: Propagated, filled: Tensor, backward: Tensor | None
-    ) -> UnpastedFrame:
+    def _texture_at(self, t: int) -> Texture:
+        """The texture for frame `t` of a shot, which is a new one at its start."""
         if t == 0:
             self.texture = Texture(self.context)
-        return self.texture.finish(shot, t, propagated, filled, backward)
+        return self.texture
 
     def _run_method(self, shot: list[BufferedFrame], targets: range) -> Filled:
         frames, holes = _stacked(shot)
@@ -250,9 +246,7 @@ class _Engine:
             propagated = [Propagated.without_sources(result.frames[t], result.unfilled[t]) for t in targets]
         else:
             whole = Shot(frames, holes, motion, downsampled)
-            propagated = propagate(
-                whole, targets, reach, settings.epsilon, passes=quality.drift_passes, stride=quality.drift_stride
-            )
+            propagated = propagate(whole, targets, reach, settings.epsilon, quality.drift)
         return zip(propagated, self.fill.finish_each(propagated, targets, motion), strict=True), motion
 
 

@@ -7,7 +7,7 @@ into the past and the future, corrects the flow's drift from what they fetch, fo
 
 import math
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -195,10 +195,18 @@ FIXED_SHARE = 0.25  # of the holes must be hidden throughout, or they are not fi
 STANDING = 0.12  # rows a frame; a slower flow is noise
 CLEAR_EDGE = 15 * LEVEL  # a gradient that gives a pixel half its say in whether the camera stands
 
-DRIFT_PASSES = 2
 DRIFT_NOISE = 5 * LEVEL  # a difference in brightness that says nothing about drift
 DRIFT_DAMPING = 0.2  # the weight of the prior that there is none
 LONGEST_LEVER = 10  # frames; a longer chain shows the drift no better, because the drift changes along it
+
+
+@dataclass(frozen=True)
+class DriftCorrection:
+    """How much work goes into correcting the flow's drift. The defaults are those that `small` was trained with."""
+
+    passes: int = 2
+    stride: int = 1  # drift changes slowly, so a pass may measure it in one frame of so many
+    refill: bool = False  # fill the holes from the first pass, for the last chains to read at a hole's rim
 
 
 @dataclass(frozen=True)
@@ -216,26 +224,20 @@ class Propagated:
 
 
 def propagate(
-    shot: Shot,
-    targets: range,
-    reach: int,
-    epsilon: float = PAPER_EPSILON,
-    *,
-    passes: int = DRIFT_PASSES,
-    stride: int = 1,
+    shot: Shot, targets: range, reach: int, epsilon: float = PAPER_EPSILON, drift: DriftCorrection | None = None
 ) -> list[Propagated]:
     """The frames `targets`, filled from the frames up to `reach` before and after each."""
-    _, sources = find_sources(shot, targets, reach, passes, stride)
+    _, sources = find_sources(shot, targets, reach, drift or DriftCorrection())
     return parallel_map(lambda t: mix_sources(shot.frames[t], shot.holes[t], sources[t], reach, epsilon), targets)
 
 
 def find_sources(
-    shot: Shot, targets: range, reach: int, passes: int, stride: int = 1
+    shot: Shot, targets: range, reach: int, drift: DriftCorrection
 ) -> tuple[list[PastAndFuture], list[PastAndFuture]]:
-    """The targets' sources for their hole and a ring round it: before the drift is corrected, and after `passes`.
+    """The targets' sources for their hole and a ring round it: before the drift is corrected, and after.
 
-    Drift changes slowly, so a pass may measure it in only every `stride`-th frame. Each pass takes other frames.
-    Behind a hole that is fixed to the camera that is less accurate, so there every frame is measured.
+    Each pass measures the drift in other frames. Behind a hole that is fixed to the camera the shortcuts are less
+    accurate, so there every frame is measured.
     """
     ring, times = RING * 180 / shot.holes.shape[1], range(len(shot.frames))
     wanted = parallel_map(lambda hole: sphere.grow(hole, ring).flatten().nonzero()[:, 0], shot.holes)
@@ -243,7 +245,9 @@ def find_sources(
     def only(*chosen: Container[int]) -> list[Tensor]:
         return [pixels if any(t in each for each in chosen) else pixels[:0] for t, pixels in enumerate(wanted)]
 
-    pin, stride = _pin_still_holes(shot), 1 if _is_fixed(shot.holes) else stride
+    is_fixed = shot.holes.all(0).sum() > FIXED_SHARE * shot.holes.sum() / len(times)
+    pin = _pin_still_holes(shot) if is_fixed else lambda motion: motion
+    passes, stride, refill = astuple(DriftCorrection(drift.passes) if is_fixed else drift)
     shot = replace(shot, motion=pin(shot.motion))
     if passes == 0:
         sources = trace(shot, only(targets), reach)
@@ -256,7 +260,7 @@ def find_sources(
     for done, frames in enumerate(measured):
         sources = uncorrected if done == 0 else trace(corrected, only(frames), reach, directions)
         corrected = replace(corrected, motion=pin(correct_drift(corrected, sources, frames)))
-    filled = _roughly_filled(shot, uncorrected) if stride > 1 else shot.frames  # `small` learned without this
+    filled = _roughly_filled(shot, uncorrected) if refill else shot.frames
     return uncorrected, trace(replace(shot, frames=filled, motion=corrected.motion), only(targets), reach, directions)
 
 
@@ -266,16 +270,10 @@ def _roughly_filled(shot: Shot, sources: Sequence[PastAndFuture]) -> Tensor:
     A chain ends at a hole's rim, where interpolation also reads pixels inside. These are truer than a smooth fill.
     """
     frames = shot.frames.clone()
-    for frame, hole, (past, future) in zip(frames.flatten(2), shot.holes.flatten(1), sources, strict=True):
-        weights, confidence = weigh_sources((past, future), NEVER, PAPER_EPSILON)
-        fetched = weights[0] * past.colours + weights[1] * future.colours
-        frame[:, past.pixels] = torch.lerp(frame[:, past.pixels], fetched, confidence * hole[past.pixels])
+    for frame, hole, sides in zip(frames.flatten(2), shot.holes.flatten(1), sources, strict=True):
+        pixels, mix = sides[0].pixels, weigh_sources(sides, NEVER, PAPER_EPSILON)
+        frame[:, pixels] = torch.lerp(frame[:, pixels], mix.colours, mix.confidence * hole[pixels])
     return frames
-
-
-def _is_fixed(holes: Tensor) -> bool:
-    """Whether holes (T, H, W) are fixed to the camera, as a tripod's is."""
-    return bool(holes.all(0).sum() > FIXED_SHARE * holes.sum() / len(holes))
 
 
 def _pin_still_holes(shot: Shot) -> Callable[[Motion], Motion]:
@@ -283,8 +281,6 @@ def _pin_still_holes(shot: Shot) -> Callable[[Motion], Motion]:
 
     Otherwise a passer-by's flow spreads into a tripod's cap, and chains fetch the boots as if they were the floor.
     """
-    if not _is_fixed(shot.holes):
-        return lambda motion: motion
     always, flow_size = shot.holes.all(0), size_of(shot.motion.forward)
     size = sphere.coarse_size(feature_size(size_of(always)))
     speed = sphere.length(sphere.resize(shot.motion.forward, size).movedim(1, -1)) * (len(always) / math.pi)
@@ -296,28 +292,33 @@ def _pin_still_holes(shot: Shot) -> Callable[[Motion], Motion]:
     return lambda motion: Motion(motion.forward * ~pinned, motion.backward * ~pinned)
 
 
-def weigh_sources(sides: PastAndFuture, reach: int, epsilon: float) -> tuple[Tensor, Tensor]:
-    """The weights (2, N) of the past and the future, and the confidence (N,) in their mix.
+class Mix(NamedTuple):
+    """The past and the future of N pixels, mixed."""
 
-    The side that is nearer in time, and whose flow is more consistent, counts for more.
-    """
+    colours: Tensor  # (3, N)
+    weights: Tensor  # (2, N)
+    confidence: Tensor  # (N,)
+
+
+def weigh_sources(sides: PastAndFuture, reach: int, epsilon: float) -> Mix:
+    """The side that is nearer in time, and whose flow is more consistent, counts for more."""
     age = torch.stack([side.frames_away.abs() for side in sides])
     error = torch.stack([side.error for side in sides]) / epsilon
     fade = torch.where(age > 0, ((reach + 1 - age) / FADE).clamp(0, 1), 0)
     weights = fade / (age + FRAMES_PER_EPSILON * error).clamp_min(1)
     confidence = (fade * (2 - error / BROKEN).clamp(0, 1)).amax(0)
-    return weights / weights.sum(0).clamp_min(1e-20), confidence
+    weights = weights / weights.sum(0).clamp_min(1e-20)
+    return Mix(weights[0] * sides[0].colours + weights[1] * sides[1].colours, weights, confidence)
 
 
 def mix_sources(frame: Tensor, hole: Tensor, sides: PastAndFuture, reach: int, epsilon: float) -> Propagated:
     """Fill the hole (H, W) of a frame (3, H, W) with a mix of the past and the future, in the frame's own light."""
-    past, future = sides
 
     def scatter(values: Tensor, onto: Tensor) -> Tensor:
-        return onto.flatten(-2).index_copy(-1, past.pixels, values).unflatten(-1, size_of(frame))
+        return onto.flatten(-2).index_copy(-1, sides[0].pixels, values).unflatten(-1, size_of(frame))
 
-    weights, confidence = weigh_sources(sides, reach, epsilon)
-    fetched = scatter(weights[0] * past.colours + weights[1] * future.colours, frame)
+    colours, weights, confidence = weigh_sources(sides, reach, epsilon)
+    fetched = scatter(colours, frame)
     known = scatter(confidence, torch.zeros_like(frame[0]))
     # The light changes over time. The ring shows by how much.
     fetched = fetched + sphere.interpolate(frame - fetched, (known * ~hole)[None], power=3)

@@ -23,7 +23,7 @@ SEARCH_SIDE = 240  # pixels of the small copy, at most
 PATCH = 0.55  # a patch's side, over the gap's depth
 SMALLEST_PATCH = 9  # pixels of the small copy
 LEVELLING = 0.6  # the share of a difference in mean colour that is forgiven, since a patch is levelled anyway
-GUIDANCE = 0.35  # the weight of the guide in the gap, beside that of a real pixel
+GUIDANCE = 0.8  # the weight of the guide in the gap, beside that of a real pixel
 ROUGHNESS = 3.0  # the penalty on more or less fine detail than expected, without which smooth patches would win
 REUSE = 0.15  # how much worse a patch counts for each time that its pixels have been used
 FAR = 8.0  # likewise, for coming from the other side of the picture
@@ -35,6 +35,9 @@ PALETTE = 24  # colours by which surfaces are told apart
 OCTAVES = 6  # of roughness, likewise
 SAME_SURFACE = 0.1  # the distance between two colours that one surface may have
 AT_HOME = 0.25  # a surface that has this share of the rim nearby is not foreign at all
+OBJECTS = 3.0  # the penalty on copying an object into the gap, beside the same contrast as a mismatch round it
+USUAL_CONTRAST = 70  # a percentile of the real pixels: contrast up to there is texture, and not an object
+FAINT_OBJECT = 0.05  # the contrast beyond that at which a pixel stops counting as a sample of the surface
 _FLAT = 0.002  # fine detail that is as good as none
 
 
@@ -118,6 +121,8 @@ class _Canvas:
         planes = np.moveaxis(self.small, -1, 0)
         self.spectra = self._spectrum(np.concatenate([planes, (planes**2).sum(0)[None]]))
         self.log_roughness, self.mean_colours = np.log(self._mean(fine) + _FLAT), self._mean(self.small)
+        objects = _object_contrast(self.small, clear, half)
+        self.objects = self._spectrum(objects)
         # For each part, where a patch would bring in a line, or what lies beyond a border.
         self.beyond = {
             label: self._spectrum((self.small_labels != label) | ~self.off_line)
@@ -126,6 +131,7 @@ class _Canvas:
         rows, columns = np.nonzero((_centres(clear, 0) & self.off_line)[::2, ::2])
         rows, columns = 2 * rows, 2 * columns
         self.samples = rows, columns, cv2.blur(self.small, (3, 3))[rows, columns], fine[rows, columns]
+        self.sample_weights = 1 / (1 + (cv2.blur(objects, (5, 5))[rows, columns] / FAINT_OBJECT**2) ** 2)
 
     def _guide_by_surface(self, real: Hole) -> None:
         """Give each part the colours of its own rim, so that neither a line nor a neighbour bleeds into it."""
@@ -171,7 +177,9 @@ class _Canvas:
         error = sums[0] - LEVELLING * (sums[1:] ** 2).sum(0) + (wanted**2 * weight).sum() - LEVELLING * means @ means
         error, foreign = self._centred(error), self._mean(self.surfaces.foreign_at(place, label))
         if self.beyond:
-            foreign += 3 * self._centred(torch.fft.irfft2(self.beyond[label] * kernels[3], self.shape).numpy())
+            foreign += 3 * self._correlated(self.beyond[label], kernels[3])
+        still_open = self._spectrum(self.small_open[window] / self.small_open[window].sum()).conj_physical()
+        error += OBJECTS * self._correlated(self.objects, still_open)
 
         unlike = self.log_roughness - math.log(self._roughness(place) + _FLAT)
         error = error.clip(1e-6) * (1 + ROUGHNESS * unlike**2) * (1 + FOREIGN * foreign)
@@ -186,6 +194,10 @@ class _Canvas:
         """Of (..., h, w), padded with zeros. NumPy's FFT is slower, and SciPy's takes a third of a second to import."""
         return torch.fft.rfft2(torch.from_numpy(planes.astype(np.float32)), self.shape)
 
+    def _correlated(self, spectrum: Tensor, kernel: Tensor) -> Floats:
+        """For each patch, the sum of a plane times a kernel, from their spectra. The kernel's is conjugated."""
+        return self._centred(torch.fft.irfft2(spectrum * kernel, self.shape).numpy())
+
     def _centred(self, correlation: Floats) -> Floats:
         """A cross-correlation, which is indexed by a patch's corner, indexed by its centre."""
         return np.roll(correlation, (self.half, self.half), (0, 1))[: len(self.small), : self.small.shape[1]]
@@ -194,9 +206,8 @@ class _Canvas:
         """The strength of fine detail to expect: that of real pixels nearby which have the guide's colour."""
         rows, columns, colours, fine = self.samples
         unlike = np.square(colours - self.mean_colours[place]) @ np.ones(3, np.float32) + LIKE_COLOUR**2
-        weight = (
-            1 / ((rows - place[0]) ** 2 * self.vertical_cost + (columns - place[1]) ** 2 + self.half**2) ** 2 / unlike
-        )
+        squared_distance = (rows - place[0]) ** 2 * self.vertical_cost + (columns - place[1]) ** 2 + self.half**2
+        weight = self.sample_weights / squared_distance**2 / unlike
         return float(fine @ weight / weight.sum())
 
     def lay(self, place: tuple[int, int], patch: tuple[int, int]) -> None:
@@ -270,6 +281,16 @@ class _Surfaces:
         shares = np.bincount(self.kind[self.rim], nearness, len(self.likeness)) / max(nearness.sum(), 1e-9)
         foreign = (1 - self.likeness @ shares / AT_HOME).clip(0, 1) ** 2
         return foreign.astype(np.float32).take(self.kind)
+
+
+def _object_contrast(image: Floats, real: Hole, half: int) -> Floats:
+    """How much (H, W) each pixel of (H, W, 3) stands out from the median of its patch, beyond what is usual, squared.
+
+    A cable or a patch of sunlight fits in anywhere on its floor, so a match alone would scatter copies of it.
+    """
+    surface = cv2.medianBlur((image.clip(0, 1) * 255).astype(np.uint8), 2 * half + 1) / np.float32(255)
+    contrast = np.linalg.norm(cv2.blur(image, (3, 3)) - surface, axis=-1)
+    return np.square((contrast - np.percentile(contrast[real], USUAL_CONTRAST)).clip(0))
 
 
 def _boundary_cut(difference: Floats, needed: Hole, allowed: Hole) -> Hole:

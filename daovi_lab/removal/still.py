@@ -1,20 +1,17 @@
-"""What a camera that stands still allows: telling so without flow, a search of the whole shot, and film grain."""
+"""What a camera that stands still allows: telling so without flow, its background, and a search of the whole shot."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import cv2
 import numpy as np
 import torch
-from numpy.typing import NDArray
+import torch.nn.functional as F
 from torch import Tensor
 
 from .. import masks, media, sphere
-from ..media import Frame, Hole
+from ..media import Frame
 from ..motion import LEVEL, brightness, cross_correlation
-from ..sphere import Size, size_of
+from ..sphere import size_of
 from .frames import (
     BufferedFrame,
     Frames,
@@ -25,21 +22,25 @@ from .frames import (
     smoothly_filled,
     with_cropped_masks,
 )
-from .paste import Noise
 
 # Levels of `mismatch`:
 STILL = 0.05  # round the hole, noise and a change of light stay under this
 SAME_PLACE = 4 * STILL  # round a gap, in a frame that is long after
 SAME_VIEW = 0.35  # over the whole sphere, where people may come and go
 
+BACKGROUND_FRAMES = 7  # whose median is the background
+TILE = 8  # pixels of the working size
+CLEAR_TEXTURE = 2 * LEVEL
+SAME_TILE, LIKE_TILE = 0.9, 0.7  # NCC with the background. A shift of a third of a pixel takes it below the first.
+MOST_PASSING = 0.5  # of the textured tiles, which passers-by and their shadows may change in one frame
+PASSING_TIME = 0.75  # of the shot: a tile that is changed for longer shows something that flows
+MOST_FLOWING = 0.2  # of the tiles round the hole
+
 FIXED_SHARE = 0.4  # a part of a hole is fixed to the camera if this share of it is hidden throughout...
 FIXED_FRAMES = 30  # ...this many frames each way
 WORTH_TAKING = 0.25  # of what is still missing: each frame that the search takes from leaves a seam
 DARK = 0.05  # is added before colours are divided, so that black has a gain too
 STRAY_LIGHT = 0.15  # a change of light this far from the usual one is probably something passing by
-FAINTEST_GRAIN = 0.3 / 255
-STRONGEST_GRAIN = 16 / 255  # a larger change is not grain
-GRAIN_SAMPLES = 30  # the fewest pixels from which grain is measured
 
 
 def high_pass(image: Tensor) -> Tensor:
@@ -76,16 +77,57 @@ def same_around(region: Tensor, first: BufferedFrame, second: BufferedFrame) -> 
 
 
 def stands_still(frames: Sequence[BufferedFrame]) -> bool:
-    """Whether the frames have one hole, round which nothing moves. Then none shows what another hides."""
+    """Whether the frames have one hole, past which only passers-by move. Then none shows what another hides.
+
+    Each tile of each frame is compared with the background. A passer-by changes some tiles for a while. A camera that
+    moves changes most tiles, and a road or water beside the hole changes the same tiles all the time.
+    """
     first = frames[0]
     if not all(frame.mask and frame.mask.same_as(first.mask) for frame in frames):
         return False
-    detail, clear = high_pass(first.image), clear_of(first.hole)
-    near, everywhere = closeness(first.hole) * clear, _by_area(clear)
-    others = (high_pass(frame.image) for frame in frames[:0:-1])  # the last is the likeliest to differ
-    return all(
-        mismatch(detail, each, near) < STILL and mismatch(detail, each, everywhere) < SAME_VIEW for each in others
-    )
+    background = torch.stack([high_pass(frame.image) for frame in _spread(frames)]).median(0).values
+    clear, background_energy = _tiles(clear_of(first.hole).float()) == 1, _tiles(background**2) + (LEVEL / 2) ** 2
+    area = _by_area(clear)
+    same, changed = torch.zeros(2, *clear.shape)  # the share of the time that each tile shows texture like that
+    for frame in frames:
+        detail = high_pass(frame.image)
+        product, energy = _tiles(torch.stack([detail * background, detail**2]))
+        correlation = (product + (LEVEL / 2) ** 2) / ((energy + (LEVEL / 2) ** 2) * background_energy).sqrt()
+        textured = energy > min(CLEAR_TEXTURE**2, energy.quantile(0.8))  # a blank tile shows only grain
+        if (area * textured * (correlation < SAME_TILE)).sum() > MOST_PASSING * (area * textured).sum():
+            return False
+        same += (textured & (correlation > LIKE_TILE)) / len(frames)
+        changed += (textured & (correlation <= LIKE_TILE)) / len(frames)
+    near = _tiles(closeness(first.hole)) * clear
+    flowing, standing = (near * (changed > PASSING_TIME)).sum(), (near * (same > 1 - PASSING_TIME)).sum()
+    return bool(flowing <= MOST_FLOWING * (flowing + standing))
+
+
+def _tiles(field: Tensor) -> Tensor:
+    """The mean of each tile of (..., H, W)."""
+    return F.avg_pool2d(field[None], TILE, ceil_mode=True)[0]
+
+
+def _spread(frames: Sequence[BufferedFrame]) -> list[BufferedFrame]:
+    """`BACKGROUND_FRAMES` of them, at even steps from the first to the last."""
+    return [frames[t] for t in np.unique(np.linspace(0, len(frames) - 1, BACKGROUND_FRAMES).round().astype(int))]
+
+
+def still_background(frames: Sequence[BufferedFrame], t: int) -> BufferedFrame:
+    """Frame `t` of a shot that `stands_still`, as the median over time: with no passers-by, and with less grain."""
+    frame = frames[t]
+    chosen = _spread([other for other in frames[t:] if other.rows == frame.rows])
+    small = _median([other.blanked for other in chosen if other.blanked is not None])
+    return BufferedFrame(frame.index, frame.mask, frame.rows, small, lambda: _median([f.crop.pixels for f in chosen]))
+
+
+def _median(pictures: list[Frame]) -> Frame:
+    """By a bubble sort of whole pictures, which for so few is many times as fast as `np.median`."""
+    lower, upper = (len(pictures) - 1) // 2, len(pictures) // 2
+    for last in reversed(range(lower, len(pictures))):
+        for i in range(last):
+            pictures[i : i + 2] = np.minimum(*pictures[i : i + 2]), np.maximum(*pictures[i : i + 2])
+    return cv2.addWeighted(pictures[lower], 0.5, pictures[upper], 0.5, 0)
 
 
 def fixed_to_camera(region: Tensor, frames: Sequence[BufferedFrame], t: int) -> bool:
@@ -147,65 +189,3 @@ def copy_region(crop: RowCrop, donor: RowCrop, region: Tensor, gain: Tensor | No
         colours = (colours + DARK * crop.peak) * cv2.resize(tall, colours.shape[1::-1]) - DARK * crop.peak
     where = masks.fit(region.numpy(), crop.size)[rows.start : rows.stop, :, None]
     np.copyto(crop.part(rows)[..., :3], colours.clip(0, crop.peak).round(), "unsafe", where)
-
-
-@dataclass(frozen=True)
-class Grain:
-    """The sensor's noise, which changes from frame to frame. A fill without it looks frozen."""
-
-    kernel: NDArray[Any]  # (K, 1), which sets its size
-    mix: NDArray[Any]  # (3, 3), which sets its strength and colour
-
-    def seeded(self, seed: int) -> Noise:
-        random = np.random.default_rng(seed)
-
-        def noise(size: Size) -> NDArray[Any]:
-            # Random bytes are the quickest noise. Their mean is 127.5, and their standard deviation 256 / √12.
-            white = np.frombuffer(random.bytes(3 * math.prod(size)), np.uint8).reshape(*size, 3)
-            mean = 127.5 * self.kernel.sum() ** 2
-            blurred = cv2.sepFilter2D(white, cv2.CV_32F, self.kernel, self.kernel, delta=-mean)
-            return cv2.transform(blurred, self.mix * math.sqrt(12) / 256)
-
-        return noise
-
-
-def measure_grain(frame: BufferedFrame, other: BufferedFrame) -> Grain | None:
-    """Noise like that by which two frames differ on a ring round the hole: in strength, colour and size."""
-    ring = (sphere.soften(frame.hole.float(), 6) > 0) & clear_of(frame.hole, other.hole)
-    change = _change_between(frame.crop, other.crop, ring.numpy())
-    peak = frame.crop.peak
-    if change.shape[1] < GRAIN_SAMPLES:
-        return None
-    change -= np.median(change, (0, 1))
-    largest = abs(change).max((0, 2))
-    is_grain = largest <= min(3 * np.percentile(largest, 75) + peak / 255, 3 * STRONGEST_GRAIN * peak)
-    change = change[:, is_grain]
-    if change.shape[1] < GRAIN_SAMPLES or change.std() < FAINTEST_GRAIN * peak:
-        return None
-    variances, axes = np.linalg.eigh(np.cov(change.reshape(-1, 3).T) / 2)  # a difference has the grain of both
-    above, below = change.mean(-1)
-    correlation = float(np.clip((above * below).mean() / max(np.square(above).mean(), 1e-9), 0.01, 0.9))
-    kernel = cv2.getGaussianKernel(5, 0.5 / math.sqrt(-math.log(correlation)))
-    return Grain(kernel / np.linalg.norm(kernel), axes * np.sqrt(variances.clip(0)))
-
-
-def _change_between(crop: RowCrop, other: RowCrop, region: Hole) -> NDArray[Any]:
-    """The difference (2, N, 3) at the middle of each pixel of a small `region` (h, w), and in the row below that."""
-    height, width = crop.size
-    row, column = np.nonzero(region)
-    row = (2 * row + 1) * height // (2 * region.shape[0])
-    column = (2 * column + 1) * width // (2 * region.shape[1])
-    common = overlap(crop.rows, other.rows)
-    held = (row >= common.start) & (row + 1 < common.stop)
-    rows, column = row[held] + np.arange(2)[:, None], column[held]
-    return crop.pixels[rows - crop.top, column, :3].astype(np.float32) - other.pixels[rows - other.top, column, :3]
-
-
-def denoised(crop: RowCrop, others: Sequence[RowCrop]) -> RowCrop:
-    """The mean of crops with the same rows, where they differ by no more than grain."""
-    mean = crop.pixels.astype(np.float32)
-    for other in others:
-        alike = cv2.absdiff(other.pixels, crop.pixels) < math.ceil(2 * STRONGEST_GRAIN * crop.peak)
-        cv2.accumulate(cv2.copyTo(other.pixels, alike.view(np.uint8), crop.pixels.copy()), mean)
-    mean *= 1 / (len(others) + 1)
-    return RowCrop(mean.round(out=mean).astype(crop.pixels.dtype), crop.top, crop.height)

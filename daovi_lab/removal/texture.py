@@ -15,33 +15,34 @@ from .. import sphere
 from ..media import Picture
 from ..motion import destinations, warp
 from ..sphere import size_of
+from .fill import interpolate_along_edges
 from .frames import MARGIN, BufferedFrame
+from .grain import SteadyGrain
 from .keyframes import FADE, SMOOTH_FILL_BLUR, JobContext, Keyframe, TextureSource, UnpastedFrame, make_keyframe
 from .paste import Layer, Noise, paste, paste_relit
 from .propagate import Propagated, Sources, centres_and_edges
 from .still import (
     DARK,
-    Grain,
     clear_of,
     closeness,
     fixed_to_camera,
     gain_to,
     high_pass,
-    measure_grain,
     mismatch,
     same_around,
+    still_background,
 )
 
 GAP_THRESHOLD = 0.2  # a pixel with more than this share of smooth fill is in a gap
-KEYFRAME_INTERVAL = 16  # frames, under a moving camera; grain is measured as often
-DENOISING_FRAMES = 4  # that are averaged with a still shot's first keyframe
+KEYFRAME_INTERVAL = 16  # frames, under a moving camera
+STILL_FRAMES = 4  # over which a new gap's surroundings must stay the same, for its texture to start in place
 SPARE_ROWS = MARGIN / 5  # degrees that a gap must keep from the edge of the keyframe's crop
 # The texture follows the flow only if that cuts the mismatch round the gap to this share, and by this much more:
 FOLLOW_RATIO, FOLLOW_MARGIN = 0.8, 0.005
 DISCARD_RATIO = 0.7  # if staying in place cuts it to this share, the accumulated flow is only noise
 DETAIL_ONLY_STRENGTH = 0.5  # of invented fine detail, where invented shapes do not show
 REAL_POWER = 4  # a pixel that is a little invented soon counts as all invented
-SAME_LIGHT = 0.08  # within this change of light, fine detail keeps its strength
+SAME_LIGHT = 0.08  # while the light changes as evenly as this, one gain serves for all fine detail
 
 
 def with_smooth_fill(frames: Sequence[BufferedFrame], t: int, propagated: Propagated, filled: Tensor) -> UnpastedFrame:
@@ -49,6 +50,10 @@ def with_smooth_fill(frames: Sequence[BufferedFrame], t: int, propagated: Propag
     unseen = 1 - propagated.known
     to_paste = partial(paste, frames[t], filled, _detail_layers(frames, t, propagated))
     return UnpastedFrame(frames[t], filled, unseen, SMOOTH_FILL_BLUR * unseen, unseen > GAP_THRESHOLD, to_paste)
+
+
+def _alone(frame: BufferedFrame) -> Propagated:
+    return Propagated.without_sources(frame.image, frame.hole)
 
 
 def _detail_layers(frames: Sequence[BufferedFrame], t: int, propagated: Propagated) -> list[Layer]:
@@ -105,22 +110,6 @@ class KeyframeFlow:
         return bool(fits_above and fits_below)
 
 
-class SteadyGrain:
-    """New grain for each frame of a shot, like the grain round its hole."""
-
-    def __init__(self, eye: int) -> None:
-        self._eye = eye
-        self._grain: Grain | None = None
-        self._next_measurement = 0  # a frame's index
-
-    def for_frame(self, frames: Sequence[BufferedFrame], t: int) -> Noise | None:
-        frame = frames[t]
-        if len(frames) > 1 and frame.index >= self._next_measurement:
-            self._grain = measure_grain(frame, frames[t - 1 if t > 0 else 1])
-            self._next_measurement = frame.index + KEYFRAME_INTERVAL
-        return self._grain.seeded(2 * frame.index + self._eye) if self._grain else None
-
-
 class Texture:
     """Finishes the frames of one shot, in order. `resumed` is the frame before them, if an earlier job wrote it."""
 
@@ -144,16 +133,23 @@ class Texture:
         self._previous = frame
         return frame
 
+    def finish_still(self, frames: Sequence[BufferedFrame], t: int) -> UnpastedFrame:
+        """`finish` a frame of a shot that `stands_still`. Its texture comes from the background, with no passers-by."""
+        if self._previous is None and not self._resumed:
+            background = still_background(frames, t)
+            filled = interpolate_along_edges(background.image, ~background.hole)
+            self._previous = with_smooth_fill([background], 0, _alone(background), filled)
+            self._key = replace(self._new_keyframe(self._previous, wants_shapes=True), fading=None)
+        return self.finish(frames, t, _alone(frames[t]), frames[t].image, None)
+
     def _keyframe_for(
         self, frames: Sequence[BufferedFrame], t: int, frame: UnpastedFrame, backward: Tensor | None
     ) -> Keyframe:
         """The present keyframe while it serves, and then a new one."""
         old, flow = self._key, self._flow
-        following = frames[t : t + 1 + DENOISING_FRAMES]
         if old is None:
-            earliest = frames[max(t - DENOISING_FRAMES, 0)]
-            pair = (frames[t], following[-1]) if self._previous is None else (earliest, frames[t])
-            flow.in_place = same_around(frame.gap, *pair)
+            other = min(t + STILL_FRAMES, len(frames) - 1) if self._previous is None else max(t - STILL_FRAMES, 0)
+            flow.in_place = same_around(frame.gap, frames[t], frames[other])
         # When both camera and hole move, a gap is a scrap between pieces of real background, and the smooth fill
         # joins those better than invented shapes do.
         wants_shapes = bool(self._plate) or flow.in_place or fixed_to_camera(frame.gap, frames, t)
@@ -163,7 +159,7 @@ class Texture:
         if self._previous is None:
             if self._resumed and not self._plate:
                 return Keyframe.of_resumed(self._resumed, frame)
-            return replace(self._new_keyframe(frame, wants_shapes, following[1:]), fading=None)
+            return replace(self._new_keyframe(frame, wants_shapes), fading=None)
         if old:
             flow.advance(backward)
             flow.decide_whether_to_follow(old, frame)
@@ -177,12 +173,10 @@ class Texture:
             flow.decide_whether_to_follow(key, frame)
         return key
 
-    def _new_keyframe(
-        self, frame: UnpastedFrame, wants_shapes: bool, denoise_with: Sequence[BufferedFrame] = ()
-    ) -> Keyframe:
+    def _new_keyframe(self, frame: UnpastedFrame, wants_shapes: bool) -> Keyframe:
         if self._plate:  # it is aligned again only when the camera has moved
             return self._key if self._key and self._flow.in_place else Keyframe.of_plate(self._plate, frame)
-        key = make_keyframe(frame, self._key, in_place=self._flow.in_place, denoise_with=denoise_with)
+        key = make_keyframe(frame, self._key, in_place=self._flow.in_place)
         if not wants_shapes and frame.source.size == key.crop.size:  # no finer detail exists
             return key
         return self._source.renew(key, frame, in_place=self._flow.in_place)
@@ -198,15 +192,16 @@ class Texture:
         gain = gain_to(frame.image, colours, propagated.known if in_place else torch.ones_like(unseen))
         real = (1 - invented).clamp(0, 1) ** REAL_POWER
         shown = real + self._shapes * (1 - real)
-        image = torch.lerp(frame.image, (colours + DARK) * gain - DARK, unseen * shown)
+        relit, gain_in_gap = (colours + DARK) * gain - DARK, gain[:, frame.gap]
+        image = torch.lerp(frame.image, relit, unseen * shown)
         grain = self._grain.for_frame(frames, t) if in_place else None
 
         all_from_keyframe = flow is None and not propagated.layers and self._shapes == 1
         if source.size == source.mask.size:
             noise = torch.from_numpy(grain(source.size)).movedim(-1, 0) / source.crop.peak if grain else 0
             to_paste = partial(paste, source, image + unseen * noise)
-        elif all_from_keyframe and (gain - 1).abs()[:, frame.gap].max() < SAME_LIGHT:
-            to_paste = partial(paste_relit, source, key.crop, (colours + DARK) * (gain - 1), grain)
+        elif all_from_keyframe and (gain_in_gap - (usual := gain_in_gap.mean().item())).abs().max() < SAME_LIGHT:
+            to_paste = partial(paste_relit, source, key.crop, usual, relit - usual * colours, grain)
         else:
             strength = unseen * gain.mean(0) * (DETAIL_ONLY_STRENGTH + (1 - DETAIL_ONLY_STRENGTH) * shown)
             layer = _keyframe_layer(key, flow, sphere.soften(unseen) > 0, colours, strength, grain)

@@ -29,6 +29,7 @@ def _model(name: str, **changes: Any) -> Fields:
 _SHORT_RUN: Fields = {"betas": (0.9, 0.99), "schedule": "cosine", "clip_norm": 1.0, "validate_every": 500}
 _LOG_LOSSES = {"hole": 0, "valid": 0, "adversarial": 0, "log_error": 0.5, "local_error": 0.5}
 _DAOVI_LOSSES = _LOG_LOSSES | {"log_error": 1, "local_error": 0}
+_RECURRENT_RATE = 0.02
 
 _MINI: Fields = _SHORT_RUN | {
     "model": _model("paper-mini"),
@@ -39,7 +40,7 @@ _MINI: Fields = _SHORT_RUN | {
     "steps": 2000,
     "batch": 2,
     "learning_rate": 1e-3,
-    "recurrent_rate": 0.02,
+    "recurrent_rate": _RECURRENT_RATE,
 }
 # Small enough that two cores can train a table of it. Fast masks let ODAFP learn from four frames.
 _ABLATION = _MINI | {
@@ -60,7 +61,7 @@ _DAOVI = _SHORT_RUN | {
     "loss": _DAOVI_LOSSES | {"detail": 2},
     "optimiser": "muon",
     "learning_rate": 3e-3,
-    "recurrent_rate": 0.02,
+    "recurrent_rate": _RECURRENT_RATE,
     "steps": 8000,
     "batch": 4,
     "validate_every": 2000,

@@ -121,7 +121,7 @@ def test_a_wheel_carries_the_course_and_the_widgets(tmp_path):
     said = subprocess.check_output(
         [sys.executable, "-c", f"{code}; print(cli.__file__, 'torch' in sys.modules)"], cwd=home, text=True
     )
-    assert f"{home / 'daovi_lab' / 'cli.py'} False" in said
+    assert f"{home / 'daovi_lab' / 'cli' / '__init__.py'} False" in said
     assert [path.name for path in copies.lessons(home / "daovi-course")] == [path.name for path in copies.lessons()]
     for pattern in ("*.js", "*.css"):
         assert len(list((home / "daovi_lab").rglob(pattern))) == len(list((ROOT / "daovi_lab").rglob(pattern)))

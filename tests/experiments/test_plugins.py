@@ -110,7 +110,7 @@ def test_a_change_to_a_checkpoints_network_is_checked_too(modified):
 
 def test_the_worked_example_of_the_docs(tmp_path, command, monkeypatch):
     assert len((EXAMPLE + STUDY).splitlines()) < 60 and not re.search(r"[. ]_[a-z]", EXAMPLE)
-    monkeypatch.setattr(cli, "tune_for_video", lambda: None)
+    monkeypatch.setattr(cli.removal, "tune_for_video", lambda: None)
     (tmp_path / "mine.py").write_text(EXAMPLE)
     (tmp_path / "study.yaml").write_text(STUDY)
     save_video(pan(4), tmp_path / "tour.mp4")

@@ -30,6 +30,14 @@ def quilted(image, gap=GAP):
     return quilt(blanked, gap, ~gap, push_pull(blanked, (~gap).astype("f4")))
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_small_objects_round_the_gap_are_not_scattered_over_it(seed):
+    image = carpet((0.5, 0.4, 0.3))
+    for x, y in np.random.default_rng(seed).uniform(20, 130, (40, 2)):
+        image[np.hypot(X - x, Y - y) < 3] = 0.05
+    assert (quilted(image)[np.hypot(X - 75, Y - 75) < 25, 0] < 0.3).sum() < 5
+
+
 def test_quilting_continues_a_regular_pattern():
     image = np.dstack([(X // 7 + Y // 5) % 2 * 0.5 + 0.2] * 3).astype("f4")
     filled = quilt(image * ~GAP[..., None], GAP, ~GAP, np.full_like(image, 0.45))

@@ -218,7 +218,7 @@ def test_an_edit_to_the_code_renews_the_examples(tmp_path, monkeypatch):
     shutil.copytree(revision.PACKAGE, tmp_path / "copy", ignore=shutil.ignore_patterns("weights", "__pycache__"))
     monkeypatch.setattr(revision, "PACKAGE", tmp_path / "copy")
     cache, names = training.examples.Cache(tmp_path, shared=True), set()
-    for edited in ("cli.py", "inpainting/gfcip.py", "removal/blend_training.py", "nets/blend/network.py"):
+    for edited in ("cli/removal.py", "inpainting/gfcip.py", "removal/blend_training.py", "nets/blend/network.py"):
         with (tmp_path / "copy" / edited).open("a") as file:
             file.write("# edited")
         revision.revision.cache_clear()
