@@ -6,7 +6,7 @@ from daovi_lab import media, motion, sphere
 from daovi_lab.inpainting import gfcip
 from daovi_lab.removal.fill import SteadyFill, interpolate_along_edges
 from daovi_lab.removal.frames import RowCrop
-from daovi_lab.removal.propagate import Propagated, Shot, correct_drift, propagate, trace
+from daovi_lab.removal.propagate import DriftCorrection, Propagated, Shot, correct_drift, propagate, trace
 
 SIZE = (96, 192)
 COLUMN = 360 / 192
@@ -60,8 +60,8 @@ def test_drift_is_measured_and_taken_out():
 def test_drift_that_is_measured_in_some_frames_is_taken_out_of_those_between():
     frames, shot = turning_shot(16, 1, believed=0.9)
     uncorrected, everywhere, sparsely = (
-        sphere.ws_psnr(propagate(shot, range(9, 10), 16, **options)[0].image, frames[9], where=shot.holes[9])
-        for options in ({"passes": 0}, {}, {"stride": 4})
+        sphere.ws_psnr(propagate(shot, range(9, 10), 16, drift=drift)[0].image, frames[9], where=shot.holes[9])
+        for drift in (DriftCorrection(passes=0), DriftCorrection(), DriftCorrection(stride=4, refill=True))
     )
     assert sparsely > max(uncorrected + 3, everywhere - 1)
 
