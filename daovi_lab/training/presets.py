@@ -50,7 +50,7 @@ _ABLATION = _MINI | {
     "loss": _DAOVI_LOSSES,
     "optimiser": "muon",
     "learning_rate": 4e-3,
-    "steps": 2000,
+    "steps": 5000,
     "batch": 1,
     "validate_every": 1000,
 }

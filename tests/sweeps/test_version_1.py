@@ -66,7 +66,7 @@ def test_the_old_folder_is_taken_up_and_its_runs_are_due_again(tmp_path):
         ("version: 2\nmethod: daovi", {}, "daovi", None),
         ("lr: 1e-3", {}, "", 500),
         ("minutes: 3", {}, "", None),
-        ("version: 2", {}, "", 2000),
+        ("version: 2", {}, "", 5000),
     ],
 )
 def test_only_a_file_of_version_2_has_todays_names_and_presets(tmp_path, monkeypatch, text, changes, method, steps):
