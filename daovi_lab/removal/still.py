@@ -85,12 +85,12 @@ def stands_still(frames: Sequence[BufferedFrame]) -> bool:
     first = frames[0]
     if not all(frame.mask and frame.mask.same_as(first.mask) for frame in frames):
         return False
-    background = torch.stack([high_pass(frame.image) for frame in _spread(frames)]).median(0).values
-    clear, background_energy = _tiles(clear_of(first.hole).float()) == 1, _tiles(background**2) + (LEVEL / 2) ** 2
-    area = _by_area(clear)
-    same, changed = torch.zeros(2, *clear.shape)  # the share of the time that each tile shows texture like that
+    clear = clear_of(first.hole)
+    background = torch.stack([high_pass(frame.image) for frame in _spread(frames)]).median(0).values * clear
+    area, background_energy = _tiles(_by_area(clear)), _tiles(background**2) + (LEVEL / 2) ** 2
+    same, changed = torch.zeros(2, *area.shape)  # the share of the time that each tile shows texture like that
     for frame in frames:
-        detail = high_pass(frame.image)
+        detail = high_pass(frame.image) * clear
         product, energy = _tiles(torch.stack([detail * background, detail**2]))
         correlation = (product + (LEVEL / 2) ** 2) / ((energy + (LEVEL / 2) ** 2) * background_energy).sqrt()
         textured = energy > min(CLEAR_TEXTURE**2, energy.quantile(0.8))  # a blank tile shows only grain
@@ -98,7 +98,7 @@ def stands_still(frames: Sequence[BufferedFrame]) -> bool:
             return False
         same += (textured & (correlation > LIKE_TILE)) / len(frames)
         changed += (textured & (correlation <= LIKE_TILE)) / len(frames)
-    near = _tiles(closeness(first.hole)) * clear
+    near = _tiles(closeness(first.hole) * clear)
     flowing, standing = (near * (changed > PASSING_TIME)).sum(), (near * (same > 1 - PASSING_TIME)).sum()
     return bool(flowing <= MOST_FLOWING * (flowing + standing))
 

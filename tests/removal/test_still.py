@@ -13,8 +13,8 @@ SIZE = (128, 256)
 CAP = sphere.cap(SIZE, 30).numpy()
 
 
-def buffered(frames):
-    return list(buffer_frames(((frame, CAP) for frame in frames), lambda size: size))
+def buffered(frames, hole=CAP):
+    return list(buffer_frames(((frame, hole) for frame in frames), lambda size: size))
 
 
 def standing(count):
@@ -48,6 +48,12 @@ def test_only_passers_by_may_move_in_a_still_shot():
     for t, frame in enumerate(river):
         frame[-28:, :128] = np.roll(water, t, 1)
     assert not stands_still(buffered(river))
+
+
+def test_a_moving_camera_is_noticed_through_a_fence():
+    fence = np.tile(np.arange(SIZE[1]) % 8 == 0, (SIZE[0], 1))
+    assert stands_still(buffered(standing(6), fence))
+    assert not stands_still(buffered(pan(6, SIZE[1]), fence))
 
 
 @pytest.mark.parametrize("count", [1, 2, 5, 6, 7])
