@@ -53,8 +53,12 @@ def normal_equations(east: Tensor, south: Tensor, change: Tensor, weight: Tensor
 def _tangent_bases(size: Size, device: torch.device) -> tuple[Tensor, Tensor]:
     """With e east and s south: the matrices e eᵀ, e sᵀ + s eᵀ and s sᵀ (3, 6, h, w), and e and s (2, 3, h, w)."""
     e, s = sphere.tangents(size, device)
-    i, j = [0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]  # the row and the column of each stored entry
-    return torch.stack([e[i] * e[j], e[i] * s[j] + s[i] * e[j], s[i] * s[j]]), torch.stack([e, s])
+    return torch.stack([outer(e, e), outer(e, s) + outer(s, e), outer(s, s)]), torch.stack([e, s])
+
+
+def outer(a: Tensor, b: Tensor) -> Tensor:
+    """The six stored entries (..., 6, h, w) of the matrices a bᵀ, for vectors (..., 3, h, w)."""
+    return _entries(a, (0, 1, 2, 0, 0, 1)) * _entries(b, (0, 1, 2, 1, 2, 2))
 
 
 def trace(equations: Tensor) -> Tensor:

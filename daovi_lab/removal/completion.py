@@ -1,6 +1,7 @@
-"""The removal tool's flow completion: `motion.complete` on a coarser grid, with all frames at once.
+"""The removal tool's flow completion: like `motion.complete`, but on a coarser grid and for all frames at once.
 
-It gives other frames more weight, which it can afford because it first corrects their flow by this frame's.
+It gives other frames more weight, which it can afford because it first corrects their flow by this frame's. Where the
+camera travels, it also uses the scene's `planes`.
 """
 
 from collections.abc import Sequence
@@ -12,17 +13,19 @@ from .. import sphere
 from .._support.threads import parallel_map
 from ..inpainting.staged import Pairs
 from ..motion import Motion, PairFlow, then_turn
-from ..motion.completion import DECAY, SAME_PLACE, accumulate_over_time, pool_in_place
+from ..motion.completion import SAME_PLACE, accumulate_over_time, pool_in_place
 from ..motion.lucas_kanade import for_whole_flow, solve, with_prior
 from ..sphere import size_of
+from .planes import with_planes
 
 # Beside the equations of the same frame, those of other frames count for this much, in place and along the flow:
-CORRECTED_SAME_PLACE, CORRECTED_ALONG_FLOW = 0.06, 0.03
+CORRECTED_SAME_PLACE, CORRECTED_ALONG_FLOW = 0.06, 0.08
+DECAY = 0.55  # of the latter, for each frame between
 MIN_HEIGHT = 32  # rows of the grid
 BATCH = 8  # frames; more would not fit the processor's cache
 
 
-def complete_quickly(pairs: Pairs) -> Motion:
+def complete_with_planes(pairs: Pairs) -> Motion:
     """The motion of a clip, holes included, from what `motion.measure` found between each two frames."""
     forward, backward = zip(*pairs, strict=True)
     forward_flows, backward_flows = parallel_map(_complete_one_way, [forward, backward[::-1]])
@@ -53,7 +56,8 @@ def _solve_both(own: Tensor, others: Tensor) -> Tensor:
     """
     predicted = _solve_nearby(others)
     correction = _solve_nearby(for_whole_flow(own, -predicted), power=4, core=2)
-    return _solve_nearby(own + for_whole_flow(others, correction))
+    pooled = own + for_whole_flow(others, correction)
+    return with_planes(_solve_nearby(pooled), own, pooled)
 
 
 def _solve_nearby(equations: Tensor, power: float = 5, core: float = 0.5) -> Tensor:

@@ -108,7 +108,7 @@ class Method:
     estimator: FlowEstimator
     network: nets.Inpainter | None
     depth: DepthSource | None  # None: from motion, if the network reads depth at all
-    quick: bool  # it takes the shortcuts in measuring and completing flow
+    quick: bool  # it takes a shortcut in measuring flow
     measure: Callable[..., tuple[PairFlow, PairFlow]] = measure  # or a cached version
 
     @classmethod

@@ -18,7 +18,7 @@ from ..inpainting.staged import Pairs, Staged, complete_flow_and_depth
 from ..motion import LEVEL, brightness, complete, log_scale
 from ..nets import OFFERS, BlendInputs, BlendNet, feature_size
 from ..sphere import Size, size_of
-from .completion import complete_quickly
+from .completion import complete_with_planes
 from .fill import SteadyFill
 from .method import MAX_REACH, QUALITIES, Quality
 from .propagate import (
@@ -191,8 +191,8 @@ class BlendStaged(Staged):
         self.network, self.design = network, network.design
         self.targets, self.reach = targets or range(len(frames)), reach
         self.epsilon = self.design.epsilon if self.design.geodesic else math.inf
-        completion, usual = (complete_quickly, "fast") if self.design.pointwise else (complete, "full")
-        quality = quality or QUALITIES[usual]
+        quality = quality or QUALITIES["standard" if self.design.pointwise else "full"]
+        completion = complete if network.flow_completion else complete_with_planes  # it learned from the former
         self.motion, self.depth = complete_flow_and_depth(network, frames, pairs, depth, completion)
         self.shot = Shot(frames, holes, self.motion, downsampled)
         self.hidden = frames_hidden(holes)

@@ -21,7 +21,7 @@ from ..inpainting.staged import Pairs
 from ..media import Edit, Frame, Hole
 from ..motion import Motion, complete, measure_depth
 from ..nets import Architecture, BlendNet, Inpainter, feature_size
-from .completion import complete_quickly
+from .completion import complete_with_planes
 from .fill import SteadyFill, fill_steadily
 from .frames import BufferedFrame, Finished, Frames, RowCrop, blank, buffer_frames, overlap, rows_round
 from .ground import POLES, GroundStage
@@ -31,7 +31,7 @@ from .network import BlendStaged
 from .propagate import Propagated, Shot, propagate
 from .rim_shadows import mark_shadows
 from .still import stands_still
-from .texture import Texture, with_smooth_fill
+from .texture import Texture, unpropagated, with_smooth_fill
 
 WORKING_BYTES = 130  # roughly what a method holds for each pixel of a working frame
 TELEA_RADIUS = 3  # pixels
@@ -80,9 +80,7 @@ def _each_alone(frames: Iterator[BufferedFrame], method: Method, progress: Progr
         if not frame.mask:
             return Finished()
         if method.settings.fill == "blur":
-            return _paste(
-                with_smooth_fill([frame], 0, Propagated.without_sources(frame.image, frame.hole), frame.image)
-            )
+            return _paste(with_smooth_fill([frame], 0, unpropagated(frame), frame.image))
         return Finished((_telea(frame),), frame.mask.area, 1.0)
 
     while batch := list(islice(frames, MAX_WORKERS)):
@@ -142,8 +140,8 @@ class _Engine:
 
     def _finish_window(self, window: list[BufferedFrame], due: range) -> Iterator[Finished]:
         parallel_map(lambda frame: frame.image, (frame for frame in window if frame.rows))
-        if self.method.textures and stands_still(window):
-            yield from self._paste_each(window, due, self._still_shot(list(window), due))
+        if self.method.textures and stands_still(window):  # no frame shows what another hides
+            yield from self._paste_each(window, due, (self._texture_at(t).finish_still(window, t) for t in due))
             self.fill = SteadyFill()
             return
         if self.method.is_ours and not self.context.steady:
@@ -185,12 +183,8 @@ class _Engine:
                     shot[t - self.plan.reach - 1].release()
                 yield finished
 
-    def _still_shot(self, shot: list[BufferedFrame], targets: range) -> Iterator[UnpastedFrame]:
-        """The frames `targets` of a shot in which no frame shows what another hides, so that flow is of no use."""
-        return (self._texture_at(t).finish_still(shot, t) for t in targets)
-
     def _moving_shot(self, shot: list[BufferedFrame], targets: range) -> Iterator[UnpastedFrame | None]:
-        """The frames `targets` of any other shot. None stands for a frame with no hole."""
+        """The frames `targets` of a shot. None stands for a frame with no hole."""
         if not any(shot[t].mask for t in targets):
             self.fill, self.texture = SteadyFill(), Texture(self.context)
             yield from (None for _ in targets)
@@ -240,11 +234,12 @@ class _Engine:
                 quality=quality,
             )
             return staged.run(), staged.motion
-        motion = complete_quickly(pairs) if self.method.quick else complete(pairs)
         if settings.method == "gfcip":
+            motion = complete(pairs)
             result = gfcip(frames, holes, motion, settings.epsilon, settings.consistency)
             propagated = [Propagated.without_sources(result.frames[t], result.unfilled[t]) for t in targets]
         else:
+            motion = complete_with_planes(pairs)
             whole = Shot(frames, holes, motion, downsampled)
             propagated = propagate(whole, targets, reach, settings.epsilon, quality.drift)
         return zip(propagated, self.fill.finish_each(propagated, targets, motion), strict=True), motion

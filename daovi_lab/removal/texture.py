@@ -52,7 +52,8 @@ def with_smooth_fill(frames: Sequence[BufferedFrame], t: int, propagated: Propag
     return UnpastedFrame(frames[t], filled, unseen, SMOOTH_FILL_BLUR * unseen, unseen > GAP_THRESHOLD, to_paste)
 
 
-def _alone(frame: BufferedFrame) -> Propagated:
+def unpropagated(frame: BufferedFrame) -> Propagated:
+    """A frame whose whole hole is a gap."""
     return Propagated.without_sources(frame.image, frame.hole)
 
 
@@ -138,9 +139,9 @@ class Texture:
         if self._previous is None and not self._resumed:
             background = still_background(frames, t)
             filled = interpolate_along_edges(background.image, ~background.hole)
-            self._previous = with_smooth_fill([background], 0, _alone(background), filled)
-            self._key = replace(self._new_keyframe(self._previous, wants_shapes=True), fading=None)
-        return self.finish(frames, t, _alone(frames[t]), frames[t].image, None)
+            self._previous = with_smooth_fill([background], 0, unpropagated(background), filled)
+            self._key = self._first_keyframe(self._previous, wants_shapes=True)
+        return self.finish(frames, t, unpropagated(frames[t]), frames[t].image, None)
 
     def _keyframe_for(
         self, frames: Sequence[BufferedFrame], t: int, frame: UnpastedFrame, backward: Tensor | None
@@ -157,9 +158,7 @@ class Texture:
         self._shapes = min(self._shapes + step, 1) if wants_shapes else max(self._shapes - step, 0)
 
         if self._previous is None:
-            if self._resumed and not self._plate:
-                return Keyframe.of_resumed(self._resumed, frame)
-            return replace(self._new_keyframe(frame, wants_shapes), fading=None)
+            return self._first_keyframe(frame, wants_shapes)
         if old:
             flow.advance(backward)
             flow.decide_whether_to_follow(old, frame)
@@ -172,6 +171,11 @@ class Texture:
         if flow.in_place:
             flow.decide_whether_to_follow(key, frame)
         return key
+
+    def _first_keyframe(self, frame: UnpastedFrame, wants_shapes: bool) -> Keyframe:
+        if self._resumed and not self._plate:
+            return Keyframe.of_resumed(self._resumed, frame)
+        return replace(self._new_keyframe(frame, wants_shapes), fading=None)
 
     def _new_keyframe(self, frame: UnpastedFrame, wants_shapes: bool) -> Keyframe:
         if self._plate:  # it is aligned again only when the camera has moved

@@ -13,7 +13,7 @@ import daovi_lab as dl
 from daovi_lab import media, motion, nets, scenes, sphere
 from daovi_lab._support.settings import Settings
 from daovi_lab.removal import propagate
-from daovi_lab.removal.completion import complete_quickly
+from daovi_lab.removal.completion import complete_with_planes
 from daovi_lab.removal.method import Method
 
 
@@ -99,7 +99,7 @@ HOLE = sphere.cap(SIZE, 20) | sphere.cap(SIZE, 15, 180, 0)
 def quick_motion(frames):
     holes = HOLE.expand(2, -1, -1)
     pairs = [motion.measure(frames[t : t + 2], holes, motion.dis, quick=True) for t in range(len(frames) - 1)]
-    return complete_quickly(pairs)
+    return complete_with_planes(pairs)
 
 
 @pytest.mark.parametrize("turn", [{"yaw": 0.3}, {"roll": 0.9}, {"yaw": 12}, {"pitch": 5}])
