@@ -18,7 +18,8 @@ PIXELS_A_FRAME = 500  # the budget for interpolating: a larger gap is interpolat
 LINES = 16  # great circles through every pixel, at even angles
 FAINT_EDGE = LEVEL
 COLOUR_NOISE = 10 * LEVEL
-GRADIENT_PENALTY = 10  # of a colour that is still changing along a line at its ends, beside ends that differ
+ALONG_EDGE = 0.02  # a ray that crosses an edge by less than this counts as running along it
+TENSOR_BLUR = 8  # passes over the structure tensor, so that it tells a long edge from texture
 _BLOCK = 2048  # pixels at a time, which bounds memory
 
 
@@ -71,8 +72,8 @@ def fill_steadily(frames: Tensor, unfilled: Tensor, motion: Motion) -> Tensor:
 def interpolate_along_edges(image: Tensor, known: Tensor) -> Tensor:
     """Fill (3, H, W) outside `known` (H, W), so that edges and horizons run on through the gap.
 
-    Each line through a pixel interpolates between the known colours at its two ends. It counts for more if it is
-    short, if the ends match, and if it leaves them along an edge and not across one.
+    A pixel mixes the known colours at the ends of the lines through it. An end counts for more if it is near, if its
+    line is short, if the line's two ends match, and if the line meets them along an edge and not across one.
     """
     if not known.any():
         return torch.full_like(image, 0.5)
@@ -105,16 +106,17 @@ def _mix_lines(surroundings: Tensor, axes: Tensor, dither: Tensor) -> Tensor:
     x, y, z = heading * distance.cos() - start * distance.sin()  # the heading at the end
     gradient_squared = (x * (xx * x + 2 * xy * y) + y * (yy * y + 2 * yz * z) + z * (zz * z + 2 * xz * x)).clamp_min(0)
     crossing = (gradient_squared + FAINT_EDGE**2) / (xx + yy + zz + 2 * FAINT_EDGE**2)  # 0 along an edge, 1 across
+    crossing = crossing + ALONG_EDGE
 
-    near, far = distance.chunk(2)
-    near_colour, far_colour = colours.chunk(2, 1)
-    along = near / (near + far)
-    mismatch = (near_colour - far_colour).square().mean(0)
-    mismatch = mismatch + GRADIENT_PENALTY * (gradient_squared[:LINES] + gradient_squared[LINES:]) + COLOUR_NOISE**2
-    crossing = torch.lerp(crossing[:LINES], crossing[LINES:], along) + 0.01
-    both_ends_known = ends[3, :LINES] * ends[3, LINES:] > 0
-    weight = both_ends_known / (near * far * mismatch * crossing**2)
-    total = (torch.lerp(near_colour, far_colour, along) * weight).sum(1)
+    def opposite(field: Tensor) -> Tensor:
+        return field.roll(LINES, -2)
+
+    # The exponents were fitted on holes in still panoramas.
+    mismatch = ((colours - opposite(colours)).square().mean(0) + COLOUR_NOISE**2).sqrt()
+    length = distance + opposite(distance)
+    both_ends_known = ends[3] * opposite(ends[3]) > 0
+    weight = both_ends_known / (distance * length * mismatch * crossing**1.5 * opposite(crossing))
+    total = (colours * weight).sum(1)
     # Where so little is known that no line lands, its mean colour stands in.
     mean = surroundings[:3].sum((1, 2))[:, None] / surroundings[3].sum()
     return (total + 1e-3 * mean) / (weight.sum(0) + 1e-3)
@@ -148,4 +150,4 @@ def _structure_tensor(grey: Tensor, known: Tensor) -> Tensor:
     east, south = sphere.gradients(sphere.soften(grey, 2, where=known))
     clear = sphere.soften(known.float()) > 0.999
     equations = lucas_kanade.normal_equations(east, south, torch.zeros_like(grey), torch.ones_like(grey), size_of(grey))
-    return sphere.soften(equations[:6], 2, where=clear)
+    return sphere.soften(equations[:6], TENSOR_BLUR, where=clear)
