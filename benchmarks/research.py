@@ -22,7 +22,8 @@ def training(folder: Path, options: Namespace) -> Iterator[Row]:
     one of its batch's eight clips: they go one after another, in the same memory."""
     unit, rigs = 0.0, ("sweepnet", "omnimvs", "romnistereo", "romnistereo-quick", "raft", "raft-stereo")
     for preset, steps in ({"tiny": 20, "small": 8, "paper-mini": 8, "paper": 1} | dict.fromkeys(rigs, 8)).items():
-        changes: tuple[str, ...] = ("data.examples=1", "data.validation_examples=1", "data.frames=16", "save_every=1e9")
+        changes: tuple[str, ...] = ("data.examples=1", "data.validation_examples=1", "save_every=1e9")
+        changes += ("data.frames=16",) * (preset not in rigs)
         changes += ("batch=1",) * (preset == "paper" and options.device == "cpu")
         words = ("--preset", preset, "--steps", steps, "--device", options.device)
         _, peak = command("train", "-o", folder / preset, *words, *(f"--set={change}" for change in changes))

@@ -6,6 +6,7 @@ import gc
 import os
 import platform
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -70,8 +71,9 @@ def tune_for_video() -> None:
     for variable, setting in _NO_SPINNING.items():
         os.environ.setdefault(variable, setting)
     # Python would otherwise look through torch's objects for garbage while importing it, and again on leaving.
+    # Triton, which transformers may load, prints a page about leaks if its objects are not collected.
     gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
     if _GLIBC:
         # Reuse freed rows of frames, in place of asking the system for new pages each time.
         for name, value in ((_ARENA_MAX, 1), (_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 256 << 20)):

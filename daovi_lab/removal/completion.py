@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import sphere
-from .._support.threads import parallel_map
+from .._support.threads import parallel_map, while_wanted
 from ..inpainting.staged import Pairs
 from ..motion import Motion, PairFlow, then_turn
 from ..motion.completion import SAME_PLACE, accumulate_over_time, pool_in_place
@@ -45,7 +45,10 @@ def _complete_one_way(steps: Sequence[PairFlow]) -> Tensor:
     earlier, later = accumulate_over_time(own, torch.cat(rough), DECAY)
     others = CORRECTED_SAME_PLACE * in_place + CORRECTED_ALONG_FLOW * (earlier + later)
     flow_size = size_of(steps[0].flow)
-    return torch.cat([_whole_flow(steps[part], _solve_both(own[part], others[part]), flow_size) for part in batches])
+    flows = [
+        _whole_flow(steps[part], _solve_both(own[part], others[part]), flow_size) for part in while_wanted(batches)
+    ]
+    return torch.cat(flows)
 
 
 def _solve_both(own: Tensor, others: Tensor) -> Tensor:

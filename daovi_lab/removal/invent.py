@@ -16,7 +16,7 @@ from .._support.threads import parallel_map
 from ..media import Hole
 from .frames import MARGIN, RowCrop
 from .inpainter import StillInpainter, inpainted
-from .quilting import quilt
+from .quilting import SEARCH_SIDE, quilt
 
 MAX_GAPS = 8  # the largest get texture
 WIDEST = 70.0  # degrees from a gap's centre; a larger gap is done in parts
@@ -33,14 +33,16 @@ _WIDEST_VIEW = 130  # degrees from its centre
 _PARTS = 4  # of a large gap, at most
 
 
-def invent(crop: RowCrop, gap: Hole, guide: Tensor, inpainter: StillInpainter | None = None) -> None:
+def invent(
+    crop: RowCrop, gap: Hole, guide: Tensor, inpainter: StillInpainter | None = None, search_side: int = SEARCH_SIDE
+) -> None:
     """Give a frame's `crop` texture in the `gap` (h, w), in place, in roughly the colours of `guide` (3, h, w).
 
     An `inpainter` takes the place of quilting, and chooses its own colours.
     """
     unfilled, colours = gap.copy(), RowCrop(media.to_frames(guide), 0, len(gap))
     for part in _parts(gap):
-        _fill(crop, part, unfilled, colours, inpainter)
+        _fill(crop, part, unfilled, colours, inpainter, search_side)
         unfilled &= ~part
 
 
@@ -96,7 +98,9 @@ class View:
         return cls(camera(math.ceil(side)), axes)
 
 
-def _fill(crop: RowCrop, part: Hole, gaps: Hole, guide: RowCrop, inpainter: StillInpainter | None) -> None:
+def _fill(
+    crop: RowCrop, part: Hole, gaps: Hole, guide: RowCrop, inpainter: StillInpainter | None, search_side: int
+) -> None:
     """Fill one `part` of the `gaps` in place."""
     view = View.round(part, crop.size)
     camera, axes = view.camera, view.axes
@@ -120,7 +124,9 @@ def _fill(crop: RowCrop, part: Hole, gaps: Hole, guide: RowCrop, inpainter: Stil
         guide_view = guide.read(small_x, small_y, cv2.INTER_LINEAR).astype(np.float32) / 255
         vertical_cost = 1 + LAYERED * (1 - float(axes[1, 2]) ** 2)  # by cos² of the view's latitude
         is_flat = isinstance(camera, sphere.Pinhole)
-        image = quilt(image, seen_in_view(part), usable, guide_view, vertical_cost, flat=is_flat)
+        image = quilt(
+            image, seen_in_view(part), usable, guide_view, vertical_cost, flat=is_flat, search_side=search_side
+        )
 
     image = cv2.addWeighted(image, 1 + SHARPENING, cv2.GaussianBlur(image, (0, 0), 1), -SHARPENING, 0)
     where = masks.fit(part, crop.size)[crop.rows.start : crop.rows.stop]

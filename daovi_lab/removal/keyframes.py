@@ -18,6 +18,7 @@ from .frames import BufferedFrame, CroppedMask, Frames, RowCrop
 from .inpainter import StillInpainter
 from .invent import invent
 from .plate import aligned
+from .quilting import SEARCH_SIDE
 from .still import copy_region, gain_to, search_background
 
 LEAST_GAP = 6  # pixels of the working size; a smaller gap keeps its smooth fill
@@ -52,6 +53,7 @@ class JobContext:
     again: Callable[[int], Frames] | None = None  # the stream anew, from a frame on
     plate: Picture | None = None  # the same view without the object
     inpainter: StillInpainter | None = None  # invents texture in place of quilting
+    search_side: int = SEARCH_SIDE  # of the copy in which quilting finds its patches
     before: Picture | None = None  # the finished frame before the first to do, when a job is resumed
     steady: bool = False  # every frame has the same hole
     eye: int = 0
@@ -152,7 +154,7 @@ class TextureSource:
         if first_eyes and context.eye > 0:
             copy_region(crop, first_eyes, region)
         elif region.any():
-            invent(crop, region.numpy(), frame.image, context.inpainter)
+            invent(crop, region.numpy(), frame.image, context.inpainter, context.search_side)
             if context.eye < context.eyes - 1:
                 context.shared.put(frame.source, crop)
 

@@ -42,14 +42,22 @@ _FLAT = 0.002  # fine detail that is as good as none
 
 
 def quilt(
-    image: Floats, gap: Hole, usable: Hole, guide: Floats, vertical_cost: float = 1.0, *, flat: bool = True
+    image: Floats,
+    gap: Hole,
+    usable: Hole,
+    guide: Floats,
+    vertical_cost: float = 1.0,
+    *,
+    flat: bool = True,
+    search_side: int = SEARCH_SIDE,
 ) -> Floats:
     """Fill the `gap` of (H, W, 3) with patches of what is `usable`. `guide` (H, W, 3) has roughly the right colours.
 
     A patch from above or below counts as `vertical_cost` times as far, in squared distance, as one from the side.
-    Lines are joined only in a `flat` view, which keeps them straight.
+    Lines are joined only in a `flat` view, which keeps them straight. A smaller `search_side` is quicker, and gives
+    larger patches that fit less well.
     """
-    scale = math.ceil(max(gap.shape) / SEARCH_SIDE)
+    scale = math.ceil(max(gap.shape) / search_side)
     depth = cv2.distanceTransform(gap.view(np.uint8), cv2.DIST_L2, 3).max() / scale
     half = max(SMALLEST_PATCH, round(PATCH * depth)) // 2
     clear = downsampled(usable.astype(np.float32), scale) > 0.999

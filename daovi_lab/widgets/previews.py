@@ -82,6 +82,7 @@ class Thumbnails:
 # A pair of frames costs about the same at any small size, so a draft reaches further by skipping frames.
 DRAFT_NEIGHBOURS, DRAFT_STRIDE = 6, 5
 DRAFT_WIDTH = QUALITIES["draft"].working_width
+DRAFT_SEARCH_SIDE = 80  # pixels; otherwise quilting takes most of a draft's time, and more with each stroke
 SURVEY_FRAMES = 4 * MAX_REACH  # one window: every edit starts a survey, which must not run for minutes
 
 
@@ -114,7 +115,9 @@ def draft(thumbnails: Thumbnails, recipe: Recipe, frame: int, settings: Settings
     times = _around(frame, range(frame % stride, count, stride), DRAFT_NEIGHBOURS + 1)
     frames = zip(map(thumbnails.frame, times), recipe.holes(thumbnails.size, times), strict=True)
     own = times.index(frame)
-    filled = fill_holes(frames, _quick(settings.fill), only=range(own, own + 1))
+    filled = fill_holes(
+        frames, _quick(settings.fill), only=range(own, own + 1), context=JobContext(search_side=DRAFT_SEARCH_SIDE)
+    )
     return Preview.of(thumbnails.frame(frame), next(filled))
 
 
