@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import cv2
 import numpy as np
@@ -120,3 +121,10 @@ def test_the_quick_flow_has_the_parallax_inside_the_holes():
     for flow, other in ((found.forward[1], views[2]), (found.backward[0], views[0])):
         truth = views[1].flow(other.time, clean=True)
         assert flow_error(sphere.resize(flow, SIZE), truth)[HOLE].mean() < flow_error(0 * truth, truth)[HOLE].mean() / 5
+
+
+def test_a_command_that_has_loaded_triton_ends_quietly():
+    if not find_spec("triton"):
+        pytest.skip("this build of torch has no Triton")
+    code = "from daovi_lab._support.process import tune_for_video; tune_for_video(); import torch._dynamo, triton"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stderr == ""
