@@ -71,13 +71,17 @@ def tune_for_video() -> None:
     for variable, setting in _NO_SPINNING.items():
         os.environ.setdefault(variable, setting)
     # Python would otherwise look through torch's objects for garbage while importing it, and again on leaving.
-    # Triton, which transformers may load, prints a page about leaks if its objects are not collected.
     gc.set_threshold(20_000)
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    atexit.register(_skip_last_collection)
     if _GLIBC:
         # Reuse freed rows of frames, in place of asking the system for new pages each time.
         for name, value in ((_ARENA_MAX, 1), (_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 256 << 20)):
             _GLIBC.mallopt(name, value)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # which transformers may load: it prints a page about objects that are not freed
+        gc.freeze()
 
 
 def give_back_memory() -> None:
