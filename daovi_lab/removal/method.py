@@ -108,7 +108,7 @@ class Method:
     estimator: FlowEstimator
     network: nets.Inpainter | None
     depth: DepthSource | None  # None: from motion, if the network reads depth at all
-    quick: bool  # it takes a shortcut in measuring flow
+    quick: bool  # it takes a shortcut in measuring flow, completes it with planes, and has the fitted smooth fill
     measure: Callable[..., tuple[PairFlow, PairFlow]] = measure  # or a cached version
 
     @classmethod

@@ -192,7 +192,7 @@ class BlendStaged(Staged):
         self.targets, self.reach = targets or range(len(frames)), reach
         self.epsilon = self.design.epsilon if self.design.geodesic else math.inf
         quality = quality or QUALITIES["standard" if self.design.pointwise else "full"]
-        completion = complete if network.flow_completion else complete_with_planes  # it learned from the former
+        completion = complete_with_planes if self.design.pointwise else complete  # as it was trained
         self.motion, self.depth = complete_flow_and_depth(network, frames, pairs, depth, completion)
         self.shot = Shot(frames, holes, self.motion, downsampled)
         self.hidden = frames_hidden(holes)
@@ -204,7 +204,7 @@ class BlendStaged(Staged):
         mixed = parallel_map(
             lambda t: mix_sources(frames[t], holes[t], self.traced[t], reach, self.epsilon), self.targets
         )
-        filled = (fill or SteadyFill()).finish_each(mixed, self.targets, self.motion)
+        filled = (fill or SteadyFill(fitted=self.design.pointwise)).finish_each(mixed, self.targets, self.motion)
         self.propagated = dict(zip(self.targets, mixed, strict=True))
         self.filled = dict(zip(self.targets, filled, strict=True))
 

@@ -114,7 +114,7 @@ class _Engine:
     def __init__(self, method: Method, progress: Progress, context: JobContext, only: range) -> None:
         self.method, self.progress, self.context, self.only = method, progress, context, only
         # These two carry the fill of a shot from one window into the next.
-        self.fill = SteadyFill()
+        self.fill = SteadyFill(fitted=self.method.quick)
         self.texture = Texture(context, resumed=context.before)
 
     @torch.inference_mode()  # most tensors here are small, so the bookkeeping for gradients would show
@@ -142,7 +142,7 @@ class _Engine:
         parallel_map(lambda frame: frame.image, (frame for frame in window if frame.rows))
         if self.method.textures and stands_still(window):  # no frame shows what another hides
             yield from self._paste_each(window, due, (self._texture_at(t).finish_still(window, t) for t in due))
-            self.fill = SteadyFill()
+            self.fill = SteadyFill(fitted=self.method.quick)
             return
         if self.method.is_ours and not self.context.steady:
             mark_shadows(window)
@@ -186,7 +186,7 @@ class _Engine:
     def _moving_shot(self, shot: list[BufferedFrame], targets: range) -> Iterator[UnpastedFrame | None]:
         """The frames `targets` of a shot. None stands for a frame with no hole."""
         if not any(shot[t].mask for t in targets):
-            self.fill, self.texture = SteadyFill(), Texture(self.context)
+            self.fill, self.texture = SteadyFill(fitted=self.method.quick), Texture(self.context)
             yield from (None for _ in targets)
             return
         results, motion = self._run_method(shot, targets)
@@ -234,12 +234,11 @@ class _Engine:
                 quality=quality,
             )
             return staged.run(), staged.motion
+        motion = complete_with_planes(pairs) if self.method.quick else complete(pairs)
         if settings.method == "gfcip":
-            motion = complete(pairs)
             result = gfcip(frames, holes, motion, settings.epsilon, settings.consistency)
             propagated = [Propagated.without_sources(result.frames[t], result.unfilled[t]) for t in targets]
         else:
-            motion = complete_with_planes(pairs)
             whole = Shot(frames, holes, motion, downsampled)
             propagated = propagate(whole, targets, reach, settings.epsilon, quality.drift)
         return zip(propagated, self.fill.finish_each(propagated, targets, motion), strict=True), motion

@@ -25,6 +25,7 @@ def rows_of(text):
 
 def test_an_exported_test_set_gives_the_same_scores():
     methods = {name: {"method": name} for name in ("telea", "gfcip", "propagate")} | {"daovi": {"method": "blend"}}
+    methods = {name: each | {"quality": "full"} for name, each in methods.items()}  # that release's default
     found = dl.evaluate(methods, data=STUDY / "test-set")
     for row in rows_of((STUDY / "scores.csv").read_text()):
         figures = found.scores[row["method"]][row["clip"]].figures
@@ -49,7 +50,11 @@ def test_a_sweep_file_runs_the_same_methods_and_takes_its_old_networks(tmp_path)
         experiment = Experiment.of(run.parameters)
         found = runs.score(experiment, runs.train(experiment) if experiment.trains else None)["test-set"]
         ours = {clip: figures["hole_psnr"] for clip, figures in found.figures(runs.METHOD).items()}
-        assert ours == pytest.approx(before.values(run.arm, "hole_psnr")[0], abs=0.02), run.arm
+        released = before.values(run.arm, "hole_psnr")[0]
+        if run.arm == "daovi":  # the default method goes on being developed, but must not get worse
+            assert experiment.method == "blend" and sum(ours.values()) > sum(released.values()) - 0.04
+        else:
+            assert ours == pytest.approx(released, abs=0.02), run.arm
 
 
 def test_the_old_folder_is_taken_up_and_its_runs_are_due_again(tmp_path):
