@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 from typing import cast
 
 import cv2
@@ -18,8 +18,35 @@ import torch
 from .process import allotted_cores
 
 MAX_WORKERS = 8  # beyond this the interpreter lock is the limit, and each worker costs memory
+BATCH_PIXELS = 200_000  # with fewer, threads wait for that lock; more do not fit the processor's cache
 
 _cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
+
+
+class _OneOpenCVThread:
+    """A context in which OpenCV starts no threads: beside busy workers they triple the cost of DIS.
+
+    The setting is the whole process's, so the last thread to leave restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._usual = Lock(), 0, 1
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._inside += 1
+            if self._inside == 1:
+                self._usual = cv2.getNumThreads()
+                cv2.setNumThreads(1)
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if self._inside == 0:
+                cv2.setNumThreads(self._usual)
+
+
+_one_opencv_thread = _OneOpenCVThread()
 
 
 def available_cores() -> int:
@@ -40,11 +67,28 @@ def parallel_map[Item, Answer](job: Callable[[Item], Answer], items: Iterable[It
     if threads == 1:
         return [job(item) for item in while_wanted(items)]
     workers = min(available_cores(), MAX_WORKERS)
+    pool = ThreadPoolExecutor(workers, initializer=_start_thread, initargs=(1, _cancelled.get()))
     try:
-        with ThreadPoolExecutor(workers, initializer=_start_thread, initargs=(1, _cancelled.get())) as pool:
+        with _one_opencv_thread, pool:
             return list(pool.map(_as_caller(job), items))
     finally:
         torch.set_num_threads(threads)  # threads that start later inherit the count that was set last
+
+
+def batches(times: Iterable[int], size: tuple[int, int]) -> list[range]:
+    """Frame numbers in rising order, as runs of consecutive frames that each make one batch at this size."""
+    length, runs = max(BATCH_PIXELS // (size[0] * size[1]), 1), list[range]()
+    for t in times:
+        start = runs.pop().start if runs and runs[-1].stop == t and len(runs[-1]) < length else t
+        runs.append(range(start, t + 1))
+    return runs
+
+
+def map_batches[Answer](
+    job: Callable[[range], Iterable[Answer]], times: Iterable[int], size: tuple[int, int]
+) -> list[Answer]:
+    """`parallel_map` of a job that takes one of the `batches`, and gives an answer for each of its frames."""
+    return [answer for answers in parallel_map(job, batches(times, size)) for answer in answers]
 
 
 def in_background(job: Callable[[], object]) -> Event:

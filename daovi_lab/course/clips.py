@@ -60,7 +60,7 @@ def masked_clip(frames: int, width: int = 304, seed: int = 5) -> MaskedClip:
     truth = scenes.film(scenes.make_scene(seed, "walk", "sunset"), frames, width, rate=15).clean
     holes = masks.random_masks(frames, sphere.size_of(truth), seed, count=12, radius=(7, 16), speed=(5, 9), still=0)
     masked = sphere.fill_smoothly(truth * ~holes[:, None], ~holes[:, None])
-    pairs = parallel_map(lambda t: motion.measure(masked[t : t + 2], holes[t : t + 2], motion.dis), range(frames - 1))
+    pairs = motion.measure_clip(masked, holes, motion.dis)
     return MaskedClip(truth, holes, masked, pairs)
 
 

@@ -20,7 +20,7 @@ from .fields import (
 )
 from .learned_completion import DEGREES, complete_depth, depth_candidates, flow_candidates, log_scale, refine_motion
 from .lucas_kanade import LEVEL, brightness
-from .pair_flow import PairFlow, cross_correlation, measure
+from .pair_flow import PairFlow, cross_correlation, measure, measure_clip
 
 __all__ = [
     "DEGREES",
@@ -53,6 +53,7 @@ __all__ = [
     "log_scale",
     "lucas_kanade",
     "measure",
+    "measure_clip",
     "measure_depth",
     "pixel_error",
     "refine_motion",

@@ -15,7 +15,7 @@ from .._support.threads import parallel_map
 from .estimators import FlowEstimator, dis
 from .fields import Motion, then_turn, warp
 from .lucas_kanade import solve, with_prior
-from .pair_flow import PairFlow, measure
+from .pair_flow import PairFlow, measure_clip
 
 # Beside the equations of the same frame at the same distance, those of other frames count for this much:
 SAME_PLACE = 0.02  # over the square of the frames between; suits a camera that travels steadily
@@ -27,8 +27,7 @@ def estimate_motion(frames: Tensor, holes: Tensor, estimator: FlowEstimator = di
     """The completed flow of two or more frames (T, 3, H, W) in 0 to 1. What lies under `holes` (T, H, W) is unused."""
     if len(frames) < 2:
         raise ValueError("motion needs at least two frames")
-    pairs = parallel_map(lambda t: measure(frames[t : t + 2], holes[t : t + 2], estimator), range(len(frames) - 1))
-    return complete(pairs)
+    return complete(measure_clip(frames, holes, estimator))
 
 
 def complete(pairs: Sequence[tuple[PairFlow, PairFlow]]) -> Motion:

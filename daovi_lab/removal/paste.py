@@ -17,8 +17,8 @@ from torch import Tensor
 from .. import media, sphere
 from ..media import Edit, Frame
 from ..sphere import Size, size_of
+from .chains import Sources
 from .frames import BufferedFrame, CroppedMask, RowCrop
-from .propagate import Sources
 
 STRIP = 14  # rows of the working size that are upsampled at a time
 OVERSAMPLING = 1.2  # towards a pole, columns are thinned out until they are this much denser than at the equator

@@ -15,12 +15,13 @@ from torch import Tensor
 
 from .. import media
 from .._support.process import give_back_memory
-from .._support.threads import MAX_WORKERS, parallel_map
+from .._support.threads import MAX_WORKERS, batches, parallel_map
 from ..inpainting import complete_flow_and_depth, daovi, gfcip
 from ..inpainting.staged import Pairs
 from ..media import Edit, Frame, Hole
 from ..motion import Motion, complete, measure_depth
 from ..nets import Architecture, BlendNet, Inpainter, feature_size
+from .chains import Shot
 from .completion import complete_with_planes
 from .fill import SteadyFill, fill_steadily
 from .frames import BufferedFrame, Finished, Frames, RowCrop, blank, buffer_frames, overlap, rows_round
@@ -28,7 +29,7 @@ from .ground import POLES, GroundStage
 from .keyframes import JobContext, UnpastedFrame
 from .method import Method, Plan, windows
 from .network import BlendStaged
-from .propagate import Propagated, Shot, propagate
+from .propagate import Propagated, propagate
 from .rim_shadows import mark_shadows
 from .still import stands_still
 from .texture import Texture, unpropagated, with_smooth_fill
@@ -164,13 +165,17 @@ class _Engine:
                     source, frame.index, frame.image.to(device), hole, feature_size(frame.size)
                 ).cpu()
 
-        def flow(pair: tuple[BufferedFrame, BufferedFrame]) -> None:
-            pair[0].flow_to_next = self.method.measure(*_stacked(pair), self.method.estimator, quick=self.method.quick)
-            if pair[0].index in self.only:
-                self.progress(0.5)
+        def flow(steps: range) -> None:
+            frames = window[steps.start : steps.stop + 1]
+            pairs = self.method.measure(*_stacked(frames), self.method.estimator, quick=self.method.quick)
+            for frame, pair in zip(frames, pairs, strict=False):
+                frame.flow_to_next = pair
+                self.progress(0.5 * (frame.index in self.only))
 
-        parallel_map(depth, window)
-        parallel_map(flow, [(a, b) for a, b in pairwise(window) if a.flow_to_next is None and (a.mask or b.mask)])
+        if source:
+            parallel_map(depth, window)
+        new = [t for t, (a, b) in enumerate(pairwise(window)) if a.flow_to_next is None and (a.mask or b.mask)]
+        parallel_map(flow, batches(new, window[0].size))
 
     def _paste_each(
         self, shot: list[BufferedFrame], targets: range, unpasted: Iterator[UnpastedFrame | None]

@@ -51,7 +51,7 @@ def high_pass(image: Tensor) -> Tensor:
 
 def mismatch(first: Tensor, second: Tensor, weight: Tensor) -> float:
     """1 − NCC of two frames' `high_pass` (H, W). It is near 0 if they have no detail."""
-    return 1 - cross_correlation(first, second, weight, LEVEL / 2)
+    return 1 - cross_correlation(first, second, weight, LEVEL / 2).item()
 
 
 def closeness(region: Tensor) -> Tensor:

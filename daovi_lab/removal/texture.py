@@ -15,12 +15,13 @@ from .. import sphere
 from ..media import Picture
 from ..motion import destinations, warp
 from ..sphere import size_of
+from .chains import Sources, centres_and_edges
 from .fill import interpolate_along_edges
 from .frames import MARGIN, BufferedFrame
 from .grain import SteadyGrain
 from .keyframes import FADE, SMOOTH_FILL_BLUR, JobContext, Keyframe, TextureSource, UnpastedFrame, make_keyframe
 from .paste import Layer, Noise, paste, paste_relit
-from .propagate import Propagated, Sources, centres_and_edges
+from .propagate import Propagated
 from .still import (
     DARK,
     clear_of,

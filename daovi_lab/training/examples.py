@@ -53,12 +53,12 @@ class Cache:
 
     def measure(
         self, name: str, frames: Tensor, holes: Tensor, estimator: FlowEstimator, *, quick: bool = False
-    ) -> tuple[PairFlow, PairFlow]:
-        """`motion.measure`, done once for any two frames and an estimator of this `name`."""
+    ) -> Pairs:
+        """`motion.measure_clip`, done once for any frames and an estimator of this `name`."""
         path = self.path("pair", name, quick, fingerprint({"frames": frames, "holes": holes}))
         if not path.exists():
-            self.write(path, _packed([motion.measure(frames, holes, estimator, quick=quick)]))
-        return _unpacked(load_file(path, str(frames.device)))[0]
+            self.write(path, _packed(motion.measure_clip(frames, holes, estimator, quick=quick)))
+        return _unpacked(load_file(path, str(frames.device)))
 
     def check_room(self, written: Path, files: Iterable[Path]) -> None:
         """Stop early if the missing `files`, each as large as the one `written`, will not fit. It looks only once."""
@@ -115,7 +115,7 @@ class Material:
         if (path := self.cache.path("flow", *self.recipe(masked=masked))).exists():
             return _unpacked(load_file(path))
         holes, estimator = self.holes if masked else self.hidden, motion.find_estimator(self.data.flow)
-        pairs = [motion.measure(self.truth[t : t + 2], holes[t : t + 2], estimator) for t in range(len(holes) - 1)]
+        pairs = motion.measure_clip(self.truth, holes, estimator)
         if self.cache.shared:
             self.cache.write(path, _packed(pairs))
         return pairs

@@ -42,7 +42,7 @@ def measure_clip(
     """
     pictures, size = frames / 255, feature_size(size_of(frames))
     holes = torch.zeros_like(frames[:, 0], dtype=torch.bool) if hidden is None else hidden
-    pairs = [motion.measure(pictures[t : t + 2], holes[t : t + 2], estimator) for t in range(len(frames) - 1)]
+    pairs = motion.measure_clip(pictures, holes, estimator)
     if depth_source:
         maps = [
             motion.measure_depth(depth_source, first + t, pictures[t], holes[t].numpy(), size)
