@@ -19,6 +19,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's names for `
 _NO_SPINNING = {"OMP_WAIT_POLICY": "passive"} | {
     f"OPENCV_THREAD_POOL_ACTIVE_WAIT_{who}": "0" for who in ("MAIN", "WORKER")
 }
+_HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}  # for torch's large tensors, which otherwise fault in 4 kB at a time
 
 _process_is_ours = False
 
@@ -68,7 +69,7 @@ def tune_for_video() -> None:
     """
     global _process_is_ours
     _process_is_ours = True
-    for variable, setting in _NO_SPINNING.items():
+    for variable, setting in (_NO_SPINNING | _HUGE_PAGES).items():
         os.environ.setdefault(variable, setting)
     # Python would otherwise look through torch's objects for garbage while importing it, and again on leaving.
     gc.set_threshold(20_000)

@@ -20,7 +20,8 @@ from .fields import (
 )
 from .learned_completion import DEGREES, complete_depth, depth_candidates, flow_candidates, log_scale, refine_motion
 from .lucas_kanade import LEVEL, brightness
-from .pair_flow import PairFlow, cross_correlation, measure, measure_clip
+from .pair_flow import measure, measure_clip
+from .refinement import PairFlow, cross_correlation
 
 __all__ = [
     "DEGREES",

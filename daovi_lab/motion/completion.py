@@ -4,8 +4,7 @@ Each hidden vector is the least-squares fit to the normal equations of the visib
 into a hole thus fixes the motion across itself, and a blank sky, whose flow is a guess, has little say.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -13,9 +12,10 @@ from torch import Tensor
 from .. import sphere
 from .._support.threads import parallel_map
 from .estimators import FlowEstimator, dis
-from .fields import Motion, then_turn, warp
+from .fields import Motion, destinations, then_turn
 from .lucas_kanade import solve, with_prior
-from .pair_flow import PairFlow, measure_clip
+from .pair_flow import measure_clip
+from .refinement import PairFlow
 
 # Beside the equations of the same frame at the same distance, those of other frames count for this much:
 SAME_PLACE = 0.02  # over the square of the frames between; suits a camera that travels steadily
@@ -56,20 +56,19 @@ def pool_in_place(fields: Tensor) -> Tensor:
     return (weights @ fields.flatten(1)).view_as(fields)
 
 
-def accumulate_over_time(fields: Tensor, flow: Tensor | None, decay: float) -> Iterator[Tensor]:
+def accumulate_over_time(fields: Tensor, flow: Tensor | None, decay: float) -> tuple[Tensor, Tensor]:
     """For fields (N, C, h, w), the sum of the earlier ones at each step, and then the sum of the later ones.
 
     The sum moves with `flow` (N, 3, h, w), or stays in place, and is multiplied by `decay` at each step.
     """
-    steps = range(len(fields))
-    for order in (steps, steps[::-1]):
-        sums = torch.zeros_like(fields)
-        for last, t in pairwise(order):
-            total = decay * (sums[last] + fields[last])
-            if flow is not None:
-                total = warp(total, flow[t] if last > t else -flow[last])
-            sums[t] = total
-        yield sums
+    # The two sums run through the clip in opposite directions, as one batch.
+    sums = fields.new_zeros(len(fields), 2, *fields.shape[1:])
+    if flow is not None:
+        ends = sphere.direction_to_lonlat(destinations(torch.stack([-flow[:-1], flow[:-1].flip(0)], 1)))
+    for last in range(len(fields) - 1):
+        total = decay * (sums[last] + torch.stack([fields[last], fields[-1 - last]]))
+        sums[last + 1] = total if flow is None else sphere.sample_lonlat(total, ends[last])
+    return sums[:, 0], sums[:, 1].flip(0)
 
 
 def _solve_in_holes(step: PairFlow, equations: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from .. import sphere
 from ..sphere import size_of
 from .fields import Motion, then_turn
 from .lucas_kanade import matvec, trace
-from .pair_flow import PairFlow
+from .refinement import PairFlow
 
 GAUSS_NEWTON_STEPS = 5
 PARALLAX = math.radians(0.02)  # the least flow that counts as the camera's doing

@@ -27,11 +27,15 @@ SHIPPED_RAFT = "raft-mini"
 TORCHVISION_RAFTS = {"raft": "raft_large", "raft-small": "raft_small"}
 
 
-def dis(first: Tensor, second: Tensor) -> Tensor:
-    """OpenCV's Dense Inverse Search (Kroeger et al., 2016), down to its finest scale. It takes grey pictures too."""
+def dis(first: Tensor, second: Tensor, smoothing: int = 5) -> Tensor:
+    """OpenCV's Dense Inverse Search (Kroeger et al., 2016), down to its finest scale. It takes grey pictures too.
+
+    `smoothing` counts the iterations of its variational refinement, which take most of its time.
+    """
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     search.setFinestScale(0)
     search.setGradientDescentIterations(12)
+    search.setVariationalRefinementIterations(smoothing)
     starts, ends = ((255 * brightness(batch)).round().clamp(0, 255).byte().cpu().numpy() for batch in (first, second))
     flows = [search.calc(start, end, None) for start, end in zip(starts, ends, strict=True)]  # type: ignore[call-overload]
     return torch.from_numpy(np.stack(flows)).to(first.device).movedim(-1, 1)

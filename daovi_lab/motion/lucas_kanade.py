@@ -12,21 +12,13 @@ xx, yy, zz, xy, xz and yz, then the right-hand side. The vectors are 3-D, so equ
 from functools import lru_cache
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .. import sphere
 from ..sphere import Size
 
 LEVEL = 1 / 255  # one grey level of an 8-bit picture
-_XX, _YY, _ZZ, _XY, _XZ, _YZ = range(6)
-_MATRIX = (_XX, _XY, _XZ, _XY, _YY, _YZ, _XZ, _YZ, _ZZ)
-# Each entry of the adjugate matrix is a b − c d. These are the a, the b, the c and the d of all six.
-_COFACTORS = (
-    *(_YY, _XX, _XX, _XZ, _XY, _XY),
-    *(_ZZ, _ZZ, _YY, _YZ, _YZ, _XZ),
-    *(_YZ, _XZ, _XY, _XY, _XZ, _XX),
-    *(_YZ, _XZ, _XY, _ZZ, _YY, _YZ),
-)
 
 
 def brightness(image: Tensor) -> Tensor:
@@ -37,15 +29,22 @@ def brightness(image: Tensor) -> Tensor:
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
-def normal_equations(east: Tensor, south: Tensor, change: Tensor, weight: Tensor, size: Size) -> Tensor:
-    """The equations (..., 9, h, w) of pixels (..., H, W) with these gradients and this `change` r, at `size`."""
+def normal_equations(east: Tensor, south: Tensor, change: Tensor | None, weight: Tensor, size: Size) -> Tensor:
+    """The equations (..., 9, h, w) of pixels (..., H, W) with these gradients and this `change` r, at `size`.
+
+    None stands for no change.
+    """
+
+    def mean(product: Tensor) -> Tensor:
+        return sphere.resize(product, size).unsqueeze(-3)
+
     east_weighted, south_weighted = east * weight, south * weight
-    products = [east_weighted * east, east_weighted * south, south_weighted * south]
-    products += [east_weighted * change, south_weighted * change]
-    ee, es, ss, er, sr = sphere.resize(torch.stack(products), size).unsqueeze(-3)
-    matrices, vectors = _tangent_bases(size, east.device)
-    matrix = (matrices[0] * ee).addcmul_(matrices[1], es).addcmul_(matrices[2], ss)
-    return torch.cat([matrix, (vectors[0] * er).addcmul_(vectors[1], sr)], -3)
+    (ee, es, ss), (e, s) = _tangent_bases(size, east.device)
+    matrix = (ee * mean(east_weighted * east)).addcmul_(es, mean(east_weighted * south))
+    matrix.addcmul_(ss, mean(south_weighted * south))
+    if change is None:
+        return F.pad(matrix, (0, 0, 0, 0, 0, 3))
+    return torch.cat([matrix, (e * mean(east_weighted * change)).addcmul_(s, mean(south_weighted * change))], -3)
 
 
 @lru_cache(maxsize=8)
@@ -68,8 +67,10 @@ def trace(equations: Tensor) -> Tensor:
 
 def matvec(equations: Tensor, flow: Tensor) -> Tensor:
     """The matrix of equations (..., 6 or 9, h, w) times `flow` (..., 3, h, w)."""
-    matrix = _entries(equations, _MATRIX).unflatten(-3, (3, 3))
-    return (matrix * flow.unsqueeze(-4)).sum(-3)
+    xx, yy, zz, xy, xz, yz = equations.unbind(-3)[:6]
+    x, y, z = flow.unbind(-3)
+    rows = (xx, xy, xz), (xy, yy, yz), (xz, yz, zz)
+    return torch.stack([(a * x).addcmul_(b, y).addcmul_(c, z) for a, b, c in rows], -3)
 
 
 def for_whole_flow(equations: Tensor, flow: Tensor) -> Tensor:
@@ -85,13 +86,24 @@ def with_prior(equations: Tensor, weight: Tensor | float, flow: Tensor | float =
 
 
 def solve(equations: Tensor) -> Tensor:
-    """The motion u (..., 3, h, w) that solves equations (..., 9, h, w) which have a prior, by Cramer's rule."""
-    normalised = equations / trace(equations).unsqueeze(-3).clamp_min(1e-20)
-    matrix, right_side = normalised.split([6, 3], -3)
-    a, b, c, d = _entries(matrix, _COFACTORS).chunk(4, -3)
-    adjugate = torch.addcmul(a * b, c, d, value=-1)
-    determinant = _entries(matrix * adjugate, (_XX, _XY, _XZ)).sum(-3, keepdim=True)
-    return matvec(adjugate, right_side) / determinant.clamp_min(1e-12)
+    """The motion u (..., 3, h, w) that solves equations (..., 9, h, w) which have a prior, by Gaussian elimination."""
+    xx, yy, zz, xy, xz, yz, rx, ry, rz = equations.unbind(-3)
+    least = (1e-7 * trace(equations)).clamp_min(1e-20)  # a smaller pivot is rounding noise
+    xx = torch.maximum(xx, least)
+    # Take x out of the second and the third equation, and then y out of the third.
+    second, third = xy / xx, xz / xx
+    yy, yz, ry = torch.maximum(_minus(yy, second, xy), least), _minus(yz, second, xz), _minus(ry, second, rx)
+    zz, rz = _minus(zz, third, xz), _minus(rz, third, rx)
+    third = yz / yy
+    z = _minus(rz, third, ry) / torch.maximum(_minus(zz, third, yz), least)
+    y = _minus(ry, yz, z) / yy
+    x = _minus(_minus(rx, xy, y), xz, z) / xx
+    return torch.stack([x, y, z], -3)
+
+
+def _minus(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    """a − b c."""
+    return torch.addcmul(a, b, c, value=-1)
 
 
 def _entries(matrix: Tensor, which: tuple[int, ...]) -> Tensor:

@@ -167,7 +167,7 @@ def _follow_chains(shot: Shot, wanted: Sequence[Tensor], direction: TimeDirectio
             continue
 
         places = Lookup(chains.state.flatten(0, 1))
-        goes_on = places.read(as_table(shot.holes[t, None].float()), every=len(starts[0])).numpy() > HIDDEN
+        goes_on = places.read(as_table(sphere.as_float(shot.holes[t, None])), every=len(starts[0])).numpy() > HIDDEN
         goes_on[old:] = True
         arrived[t] = chains.only(indices_of(~goes_on))
         if t == order[-1]:
@@ -220,7 +220,7 @@ def frames_hidden(holes: Tensor) -> Tensor:
 
 
 def sources_in_place(shot: Shot, times: range, pixels: Tensor, hidden: Tensor, reach: int) -> PastAndFuture:
-    """The sources of `pixels` (N,) of the batch of frames `times` if nothing moved, given the shot's `frames_hidden`."""
+    """The sources of `pixels` (N,) of the batch `times` if nothing moved, given the shot's `frames_hidden`."""
     area = shot.holes[0].numel()
     frame, within = pixels // area + times.start, pixels % area
     directions = centres_and_edges(shot.size, within) if shot.downsampled else torch.empty(0, len(pixels), 3)

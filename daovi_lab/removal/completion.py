@@ -22,7 +22,7 @@ from .planes import with_planes
 CORRECTED_SAME_PLACE, CORRECTED_ALONG_FLOW = 0.06, 0.08
 DECAY = 0.55  # of the latter, for each frame between
 MIN_HEIGHT = 32  # rows of the grid
-BATCH = 8  # frames; more would not fit the processor's cache
+BATCH = 16  # frames; more would not fit the processor's cache
 
 
 def complete_with_planes(pairs: Pairs) -> Motion:

@@ -21,7 +21,7 @@ from .scattered import Scattered, indices_of, sample_frames
 
 @dataclass(frozen=True)
 class Findings:
-    """All that was found for a batch of B frames. The sources are of the same N pixels: each hole, and a ring round it."""
+    """All that was found for B frames. The sources are of the same N pixels: each hole, and a ring round it."""
 
     filled: Tensor  # (3, B, H, W): what was propagated, with the smooth fill in its gaps
     known: Tensor  # (B, H, W), as in `Propagated`

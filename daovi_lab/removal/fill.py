@@ -172,5 +172,5 @@ def _structure_tensor(grey: Tensor, known: Tensor, blur: int) -> Tensor:
     """The structure tensor (6, H, W) of the known pixels, laid out as in `lucas_kanade`."""
     east, south = sphere.gradients(sphere.soften(grey, 2, where=known))
     clear = sphere.soften(known.float()) > 0.999
-    equations = lucas_kanade.normal_equations(east, south, torch.zeros_like(grey), torch.ones_like(grey), size_of(grey))
+    equations = lucas_kanade.normal_equations(east, south, None, torch.ones_like(grey), size_of(grey))
     return sphere.soften(equations[:6], blur, where=clear)

@@ -4,7 +4,7 @@ Both have the hole painted over, so no method can see what it hid. All of this s
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, pairwise
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .. import masks, media, sphere
-from .._support.threads import while_wanted
+from .._support.threads import batches, parallel_map, while_wanted
 from ..media import Edit, Frame, Hole, Picture, Pixels
 from ..motion import PairFlow
 from ..sphere import Size, size_of
@@ -224,6 +224,20 @@ class BufferedFrame:
     def continues(self) -> bool:
         """Whether the next frame belongs to the same shot."""
         return self.flow_to_next is not None and all(step.correlation > CUT_CORRELATION for step in self.flow_to_next)
+
+
+def make_images(frames: Sequence[BufferedFrame]) -> None:
+    """Make the `image` of all frames that hold pixels, which is quicker in batches."""
+
+    def make(times: range) -> None:
+        batch = frames[times.start : times.stop]
+        images = torch.stack([media.to_tensor(frame.blanked) for frame in batch if frame.blanked is not None])
+        filled = sphere.fill_smoothly(images, ~torch.stack([frame.hole for frame in batch])[:, None])
+        for frame, image in zip(batch, filled, strict=True):
+            frame._image = image
+
+    new = [t for t, frame in enumerate(frames) if frame.rows and frame._image is None]
+    parallel_map(make, batches(new, frames[0].size))
 
 
 def as_picture(frame: Frame | Picture) -> Picture:

@@ -49,7 +49,7 @@ class Quality:
 
 QUALITIES = {
     "full": Quality("full", working_width=512, reach=MAX_REACH, drift=DriftCorrection()),
-    "standard": Quality("standard", working_width=512, reach=MAX_REACH, drift=DriftCorrection(stride=4, refill=True)),
+    "standard": Quality("standard", working_width=512, reach=MAX_REACH, drift=DriftCorrection(stride=8, refill=True)),
     "fast": Quality("fast", working_width=320, reach=20, drift=DriftCorrection(passes=1, stride=4, refill=True)),
     "draft": Quality("draft", working_width=256, reach=MAX_REACH, drift=DriftCorrection(passes=0)),
 }

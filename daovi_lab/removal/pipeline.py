@@ -24,7 +24,7 @@ from ..nets import Architecture, BlendNet, Inpainter, feature_size
 from .chains import Shot
 from .completion import complete_with_planes
 from .fill import SteadyFill, fill_steadily
-from .frames import BufferedFrame, Finished, Frames, RowCrop, blank, buffer_frames, overlap, rows_round
+from .frames import BufferedFrame, Finished, Frames, RowCrop, blank, buffer_frames, make_images, overlap, rows_round
 from .ground import POLES, GroundStage
 from .keyframes import JobContext, UnpastedFrame
 from .method import Method, Plan, windows
@@ -140,7 +140,7 @@ class _Engine:
         return working + height * (row_bytes + width // 2)  # the hole may come anywhere, and each frame has its own
 
     def _finish_window(self, window: list[BufferedFrame], due: range) -> Iterator[Finished]:
-        parallel_map(lambda frame: frame.image, (frame for frame in window if frame.rows))
+        make_images(window)
         if self.method.textures and stands_still(window):  # no frame shows what another hides
             yield from self._paste_each(window, due, (self._texture_at(t).finish_still(window, t) for t in due))
             self.fill = SteadyFill(fitted=self.method.quick)

@@ -138,7 +138,7 @@ def mix_sources(
 
     def mixed(times: range) -> Iterator[Propagated]:
         part = slice(times.start, times.stop)
-        frames, holes, sides = shot.frames[part], shot.holes[part].float(), joined(sources[part], shot.size)
+        frames, holes, sides = shot.frames[part], sphere.as_float(shot.holes[part]), joined(sources[part], shot.size)
         pixels, (colours, weights, confidence) = Scattered(sides[0].pixels), weigh_sources(sides, reach, epsilon)
         fetched = pixels.written(colours, frames.transpose(0, 1)).transpose(0, 1)
         known = pixels.written(confidence, torch.zeros_like(holes))

@@ -1,5 +1,6 @@
 """Geometry on the sphere: batched, differentiable, on any torch device. `coordinates` states the conventions."""
 
+from ._shortcuts import as_float
 from .cameras import Camera, DoubleSphere, Equirectangular, KannalaBrandt, Lens, OCam, Pinhole, Wide, off_axis, rays
 from .coordinates import (
     Size,
@@ -56,6 +57,7 @@ __all__ = [
     "Wide",
     "Window",
     "area_weights",
+    "as_float",
     "cap",
     "coarse_size",
     "constant",

@@ -12,6 +12,11 @@ LARGE_PICTURE = 2**20  # pixels
 _PATCH_SIDE = 4  # the pixels that bicubic interpolation reads along each axis
 
 
+def as_float(field: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """`field.to(dtype)`. On a CPU, a mask converts eight times as fast if it is read as bytes."""
+    return (field.view(torch.uint8) if field.dtype == torch.bool and field.is_cpu else field).to(dtype)
+
+
 def interleave(first: Tensor, second: Tensor) -> Tensor:
     """`torch.stack([first, second], -1)`. On a CPU, making complex numbers does that eight times as fast."""
     if first.is_cpu:

@@ -5,12 +5,12 @@ import math
 import torch
 from torch import Tensor
 
+from ._shortcuts import as_float
 from .coordinates import (
     Device,
     Size,
     area_weights,
     constant,
-    dot,
     pixel_directions,
     pixel_grid,
     pixel_to_lonlat,
@@ -35,8 +35,8 @@ def soften(image: Tensor, passes: int = 1, where: Tensor | None = None) -> Tenso
         return soften(image * where, passes) / soften(where.to(image.dtype), passes).clamp_min(1e-6)
     for _ in range(passes):
         padded = pad(image, 1)
-        rows = torch.add(padded[..., :-2, :] + padded[..., 2:, :], padded[..., 1:-1, :], alpha=2)
-        image = torch.add(rows[..., :-2] + rows[..., 2:], rows[..., 1:-1], alpha=2) / 16
+        rows = (padded[..., :-2, :] + padded[..., 2:, :]).add_(padded[..., 1:-1, :], alpha=2)
+        image = (rows[..., :-2] + rows[..., 2:]).add_(rows[..., 1:-1], alpha=2) * (1 / 16)
     return image
 
 
@@ -66,7 +66,7 @@ def fill_smoothly(image: Tensor, known: Tensor) -> Tensor:
 
     This is push-pull interpolation: downsample the known pixels, fill that smaller picture, and upsample it again.
     """
-    known = known.to(image.dtype)
+    known = as_float(known, image.dtype)
     height, width = size = size_of(image)
     if size == coarse_size(size):
         return torch.lerp(interpolate(image, known), image, known)
@@ -115,7 +115,7 @@ def shepard_filter(image: Tensor, power: float = 4.0, core: float = 1.0) -> Tens
 def _kernel_spectrum(size: Size, power: float, core: float, device: torch.device) -> Tensor:
     """(W // 2 + 1, H, H): for each frequency along a row, what each row takes from each other row."""
     directions = pixel_directions(size).double()
-    cosine = dot(directions[:, :1, None], directions[None])  # (H, H, W): from each row's first pixel to every pixel
+    cosine = torch.einsum("ik,jwk->ijw", directions[:, 0], directions)  # from each row's first pixel to every pixel
     distance_squared = (2 - 2 * cosine).clamp_min(0) * (size[0] / math.pi) ** 2
     kernel = (distance_squared + core**2) ** (-power / 2) * area_weights(size[0])
     kernel = kernel / kernel.sum((1, 2), keepdim=True) + _KERNEL_FLOOR / math.prod(size)

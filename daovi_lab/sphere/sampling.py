@@ -99,7 +99,7 @@ def sample_padded(padded: Tensor, lonlat: Tensor, margin: int, mode: Interpolati
 
 def resize(image: Tensor, size: Size) -> Tensor:
     """Panoramas (..., H, W) at another size, as floats. It downsamples by averaging, and upsamples bilinearly."""
-    image = image if image.is_floating_point() else image.float()
+    image = image if image.is_floating_point() else _shortcuts.as_float(image)
     height, width = size_of(image)
     if (height, width) == size:
         return image

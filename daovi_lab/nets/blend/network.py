@@ -25,6 +25,7 @@ CUE_SCALE, CUE_SHIFT = 3.0, 1.2  # bring the cues to about zero mean and unit sp
 KEEP_LOGIT = 2.0  # the logit of changing nothing
 OUTPUTS = len(OFFERS) + 2  # the last two blur the fine and the broad detail
 AGREEING = 2 / 255  # the distance of two colours that are as good as equal
+PIXELS_AT_ONCE = 2048
 # The settings of the encoder, ODAFP and the transformer.
 _CONTEXT = set(InpainterArchitecture.model_fields) - {
     *("network", "modified_by", "decoder_width", "local_frames", "epsilon", "gfcip", "geodesic", "flow_completion")
@@ -145,10 +146,11 @@ class Perceptron(nn.Module):
 
     def forward(self, cues: Tensor, candidates: Tensor) -> Tensor:
         """The logits (P, OUTPUTS), from the cues (P, CUES) and the candidates (P, 3 K)."""
-        colours = candidates.T.contiguous().unflatten(0, (-1, 3)) / AGREEING  # (K, 3, P)
-        differences = torch.cat([colours[k + 1 :] - colours[k] for k in range(len(colours) - 1)])
-        disagreement = differences.square().mean(1).add(1).log() / 2 - 1
-        return self.layers(torch.cat([cues, disagreement.T], 1))
+        colours = candidates.T.contiguous().unflatten(0, (-1, 3)) / (AGREEING * math.sqrt(3))  # (K, 3, P)
+        squared = torch.cat([(colours[k + 1 :] - colours[k]).square().sum(1) for k in range(len(colours) - 1)])
+        features = torch.cat([cues.T, squared.add(1).log() / 2 - 1]).T
+        # On a CPU the layers are twice as fast on as many pixels as fit its cache.
+        return torch.cat([self.layers(part) for part in features.split(PIXELS_AT_ONCE if cues.is_cpu else 2**30)])
 
 
 def blend(logits: Tensor, inputs: BlendInputs) -> Blended:
@@ -158,11 +160,11 @@ def blend(logits: Tensor, inputs: BlendInputs) -> Blended:
 
     def as_maps(values: Tensor) -> Tensor:
         """(P, C) to (B·T, C, H, W)."""
-        field = values.new_zeros(values.shape[1], holes.numel()).index_copy_(1, hidden, values.T)
+        field = values.new_zeros(values.shape[1], holes.numel()).scatter_(1, hidden.expand_as(values.T), values.T)
         return field.view(-1, len(frames), height, width).transpose(0, 1)
 
     shares = mixing_weights(logits[:, :-2], 1, KEEP_LOGIT)
-    mixed = frames + as_maps((shares[..., None] * inputs.candidates.unflatten(1, (-1, 3))).sum(1))
+    mixed = frames + as_maps((shares.T[:, None] * inputs.candidates.T.unflatten(0, (-1, 3))).sum(0).T)
 
     # An edge whose place is in doubt is better drawn softly than sharply and wrong.
     fine, broad = as_maps(mixing_weights(logits[:, -2:, None], 2, KEEP_LOGIT)[..., 0]).split(1, 1)
