@@ -26,7 +26,7 @@ def start(folder: Path, _: Namespace) -> Iterator[Row]:
 
 def small(folder: Path, options: Namespace) -> Iterator[Row]:
     """Small frames. 100 frames at 304×152, of which 12% is hidden. A Telea loop is `cv2.inpaint` on the same frames,
-    already in memory. Views of a tensor do not count as operations."""
+    already in memory. An operation is one of torch or OpenCV, other than a view."""
     frames = options.frames or save(walk(100, 304), (152, 304), 100, folder / "frames")
     drawn = options.masks or save(map(drifting_mask, range(100)), (152, 304), 100, folder / "masks")
     pictures = np.stack(list(media.open_footage(frames).read()))
@@ -39,7 +39,7 @@ def small(folder: Path, options: Namespace) -> Iterator[Row]:
     seconds, peak = command(*words, "--quality", "full")
     yield Row("`blend` with `--quality full`, command", seconds, unit, "a Telea loop", peak)
     job = partial(inpaint, pictures, holes, grow=0)
-    work = f"`blend`, function ({operations(job) / len(pictures):,.0f} tensor operations a frame)"
+    work = f"`blend`, function ({operations(job) / len(pictures):,.0f} operations a frame)"
     yield Row(work, timed(job), unit, "a Telea loop")
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import cv2
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -29,7 +30,7 @@ def timed(job: Callable[[], object], repeats: int = 1) -> float:
 
 
 def operations(job: Callable[[], object]) -> int:
-    """How many tensor operations a job makes, views aside. A GPU would launch about as many kernels."""
+    """How many tensor operations and calls of OpenCV a job makes, views aside."""
     count, threads = 0, torch.get_num_threads()
 
     class Counter(TorchDispatchMode):
@@ -38,9 +39,15 @@ def operations(job: Callable[[], object]) -> int:
             count += not operation.is_view
             return operation(*arguments, **keywords or {})
 
+    def count_opencv(_: object, event: str, function: Any) -> None:
+        nonlocal count
+        count += event == "c_call" and getattr(cv2, function.__name__, None) is function
+
     torch.set_num_threads(1)  # so that all of the work stays in this thread
+    sys.setprofile(count_opencv)
     with Counter():
         job()
+    sys.setprofile(None)
     torch.set_num_threads(threads)
     return count
 

@@ -4,8 +4,9 @@ A job keeps its caller's gradient mode, and the caller keeps its own number of t
 a profiler, set OMP_NUM_THREADS=1 or call `torch.set_num_threads(1)`: `parallel_map` then starts no thread.
 """
 
+import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -75,9 +76,10 @@ def parallel_map[Item, Answer](job: Callable[[Item], Answer], items: Iterable[It
         torch.set_num_threads(threads)  # threads that start later inherit the count that was set last
 
 
-def batches(times: Iterable[int], size: tuple[int, int]) -> list[range]:
+def batches(times: Sequence[int], size: tuple[int, int]) -> list[range]:
     """Frame numbers in rising order, as runs of consecutive frames that each make one batch at this size."""
-    length, runs = max(BATCH_PIXELS // (size[0] * size[1]), 1), list[range]()
+    halves = math.ceil(len(times) / 2)  # a few frames still keep two cores busy
+    length, runs = max(min(BATCH_PIXELS // (size[0] * size[1]), halves), 1), list[range]()
     for t in times:
         start = runs.pop().start if runs and runs[-1].stop == t and len(runs[-1]) < length else t
         runs.append(range(start, t + 1))
@@ -85,7 +87,7 @@ def batches(times: Iterable[int], size: tuple[int, int]) -> list[range]:
 
 
 def map_batches[Answer](
-    job: Callable[[range], Iterable[Answer]], times: Iterable[int], size: tuple[int, int]
+    job: Callable[[range], Iterable[Answer]], times: Sequence[int], size: tuple[int, int]
 ) -> list[Answer]:
     """`parallel_map` of a job that takes one of the `batches`, and gives an answer for each of its frames."""
     return [answer for answers in parallel_map(job, batches(times, size)) for answer in answers]

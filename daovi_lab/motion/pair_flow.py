@@ -113,7 +113,8 @@ def _rotation_and_flow(pairs: _Pairs, size: Size, estimator: FlowEstimator) -> t
     """The camera's rotations (P, 3, 3), and the flows (P, 3, *size) that they were fitted to."""
     shown, charts = sphere.resize(pairs.shown_in_both, size) > 0.99, charts_for(size, pairs.first.device)
     filled = _fill_both_holes(pairs, shown)
-    flow = charts.flow(*charts.cut(filled), estimator)
+    first, second = charts.cut(filled)
+    flow = charts.flow(first, second, estimator)
     return _fit_rotation(flow, brightness(filled.chunk(2, 1)[0]), shown[:, 0]), flow
 
 

@@ -34,8 +34,7 @@ from ..training.run_folder import RunFolder
 from ..training.settings import Loss
 from .frames import blank
 from .method import Method
-
-_SPARSE = ("candidates", "cues")  # stored for the holes' pixels only
+from .network import SPARSE
 
 
 @dataclass(frozen=True)
@@ -50,8 +49,8 @@ class BlendSampler:
             first = random.randrange(len(starts) - self.count)
             frames, rows = slice(first, first + self.count), slice(starts[first], starts[first + self.count])
             names = (*BlendInputs._fields, "truth", "hidden")
-            fields = {name: file.get_tensor(name)[rows if name in _SPARSE else frames] for name in names}
-        sparse, holes = {name: fields.pop(name) for name in _SPARSE}, fields["holes"]
+            fields = {name: file.get_tensor(name)[rows if name in SPARSE else frames] for name in names}
+        sparse, holes = {name: fields.pop(name) for name in SPARSE}, fields["holes"]
         fields = {name: field.float() if field.is_floating_point() else field for name, field in fields.items()}
         if random.random() < 0.5:
             fields = {name: field.flip(-1) for name, field in fields.items()}
@@ -82,14 +81,14 @@ class BlendTask(ReconstructionTask):
         holes = material.holes
         frames = sphere.fill_smoothly(material.truth * ~holes[:, None], ~holes[:, None])
         inputs = Staged(self.network, frames, holes, material.pairs()).inputs(range(len(holes)))
-        fields = {name: field if name in _SPARSE else field[0] for name, field in inputs._asdict().items()}
+        fields = {name: field if name in SPARSE else field[0] for name, field in inputs._asdict().items()}
         fields = {name: field.half() if field.is_floating_point() else field for name, field in fields.items()}
         starts = torch.cat([torch.zeros(1, dtype=torch.long), holes.sum((1, 2)).cumsum(0)])
         return fields | {"starts": starts, "truth": (material.truth * 255).round().byte(), "hidden": material.hidden}
 
     def prepared(self, batch: Prepared) -> Prepared:
         """To be batched, the sparse fields came as whole maps."""
-        sparse = {name: getattr(batch.inputs, name)[batch.inputs.holes].float() for name in _SPARSE}
+        sparse = {name: getattr(batch.inputs, name)[batch.inputs.holes].float() for name in SPARSE}
         return batch._replace(inputs=batch.inputs._replace(**sparse))
 
 

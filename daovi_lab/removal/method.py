@@ -17,6 +17,7 @@ from ..media import Footage
 from ..motion import DepthSource, FlowEstimator, find_depth, find_estimator, measure_clip
 from ..nets.plugins import Modify
 from ..sphere import Size
+from .fill import SteadyFill
 from .propagate import DriftCorrection
 
 MAX_REACH = 48  # frames; no method looks further, so this much context is always enough
@@ -123,6 +124,10 @@ class Method:
             quick = isinstance(network, nets.BlendNet) and network.design.pointwise  # as it was trained
         quality = choose_quality(settings, footage.eyes[0].size[1] if footage else 0, quick=quick)
         return cls(settings, quality, device, estimator, network, depth, quick)
+
+    def new_fill(self) -> SteadyFill:
+        """The smooth fill for a new shot."""
+        return SteadyFill(fitted=self.quick)
 
     @property
     def uses_other_frames(self) -> bool:

@@ -19,6 +19,7 @@ from .fill import SteadyFill
 from .method import MAX_REACH, QUALITIES, Quality
 from .propagate import Propagated, find_sources, mix_sources
 
+SPARSE = ("candidates", "cues")  # the inputs that have a row for each hidden pixel
 _WITH_SOURCES = [OFFERS.index(name) for name in ("past", "future", "still past", "still future")]
 
 
@@ -65,8 +66,8 @@ class BlendStaged(Staged):
     def inputs(self, times: Sequence[int]) -> BlendInputs:
         """The frames `times` as a batch of one clip."""
         parts = [self._inputs_of(batch, self._findings(batch)) for batch in batches(times, self.shot.size)]
-        *maps, candidates, cues = zip(*parts, strict=True)
-        return BlendInputs(*(torch.cat(field, 1) for field in maps), torch.cat(candidates), torch.cat(cues))
+        fields = zip(BlendInputs._fields, zip(*parts, strict=True), strict=True)
+        return BlendInputs(*(torch.cat(field, 0 if name in SPARSE else 1) for name, field in fields))
 
     def run(self) -> Iterator[tuple[Propagated, Tensor]]:
         """For each target, what went into the network and the finished frame (3, H, W)."""

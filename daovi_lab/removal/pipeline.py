@@ -23,7 +23,7 @@ from ..motion import Motion, complete, measure_depth
 from ..nets import Architecture, BlendNet, Inpainter, feature_size
 from .chains import Shot
 from .completion import complete_with_planes
-from .fill import SteadyFill, fill_steadily
+from .fill import fill_steadily
 from .frames import BufferedFrame, Finished, Frames, RowCrop, blank, buffer_frames, make_images, overlap, rows_round
 from .ground import POLES, GroundStage
 from .keyframes import JobContext, UnpastedFrame
@@ -115,7 +115,7 @@ class _Engine:
     def __init__(self, method: Method, progress: Progress, context: JobContext, only: range) -> None:
         self.method, self.progress, self.context, self.only = method, progress, context, only
         # These two carry the fill of a shot from one window into the next.
-        self.fill = SteadyFill(fitted=self.method.quick)
+        self.fill = method.new_fill()
         self.texture = Texture(context, resumed=context.before)
 
     @torch.inference_mode()  # most tensors here are small, so the bookkeeping for gradients would show
@@ -143,9 +143,9 @@ class _Engine:
         make_images(window)
         if self.method.textures and stands_still(window):  # no frame shows what another hides
             yield from self._paste_each(window, due, (self._texture_at(t).finish_still(window, t) for t in due))
-            self.fill = SteadyFill(fitted=self.method.quick)
+            self.fill = self.method.new_fill()
             return
-        if self.method.is_ours and not self.context.steady:
+        if self.method.is_ours and self.context.again and not self.context.steady:  # the studio's drafts skip it
             mark_shadows(window)
         self._measure(window)
         cuts = [t + 1 for t, frame in enumerate(window[:-1]) if not frame.continues()]
@@ -191,7 +191,7 @@ class _Engine:
     def _moving_shot(self, shot: list[BufferedFrame], targets: range) -> Iterator[UnpastedFrame | None]:
         """The frames `targets` of a shot. None stands for a frame with no hole."""
         if not any(shot[t].mask for t in targets):
-            self.fill, self.texture = SteadyFill(fitted=self.method.quick), Texture(self.context)
+            self.fill, self.texture = self.method.new_fill(), Texture(self.context)
             yield from (None for _ in targets)
             return
         results, motion = self._run_method(shot, targets)

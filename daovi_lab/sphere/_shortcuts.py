@@ -2,6 +2,7 @@
 
 from functools import reduce
 
+import cv2
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -35,7 +36,12 @@ def average_blocks(planes: Tensor, rows: int, columns: int) -> Tensor:
 
 def upsample_padded(padded: Tensor, rows: int, columns: int) -> Tensor:
     """Upsample (B, C, H + 2, W + 2) bilinearly by whole factors, and drop the padding: (B, C, rows H, columns W)."""
-    if not (padded.is_cpu and padded.dtype == torch.float32 and rows == columns == 2):
+    is_plain = padded.is_cpu and padded.dtype == torch.float32
+    if is_plain and not padded.requires_grad and not torch.compiler.is_compiling():
+        # The padding keeps the planes apart, so OpenCV can take them as one tall picture.
+        tall = torch.from_numpy(cv2.resize(padded.flatten(0, 2).numpy(), None, fx=columns, fy=rows))
+        return tall.unflatten(0, (*padded.shape[:2], -1))[..., rows:-rows, columns:-columns]
+    if not (is_plain and rows == columns == 2):
         upsampled = F.interpolate(padded, scale_factor=(rows, columns), mode="bilinear")
         return upsampled[..., rows:-rows, columns:-columns]
     # Doubling is the usual case. Each new pixel lies a quarter of the way from an old one to its neighbour.

@@ -12,6 +12,7 @@ from PIL import Image
 from .. import media
 from .._support.errors import InputError
 from .._support.settings import Settings
+from .._support.threads import parallel_map
 from ..masks import Recipe, coverage, fit, holes_of
 from ..media import Footage, Frame, Hole
 from ..removal import Report
@@ -113,12 +114,12 @@ def draft(thumbnails: Thumbnails, recipe: Recipe, frame: int, settings: Settings
     count = thumbnails.footage.count
     stride = max(1, min(DRAFT_STRIDE, count // (DRAFT_NEIGHBOURS + 1)))
     times = _around(frame, range(frame % stride, count, stride), DRAFT_NEIGHBOURS + 1)
-    frames = zip(map(thumbnails.frame, times), recipe.holes(thumbnails.size, times), strict=True)
+    frames = parallel_map(lambda t: (thumbnails.frame(t), next(recipe.holes(thumbnails.size, [t]))), times)
     own = times.index(frame)
     filled = fill_holes(
         frames, _quick(settings.fill), only=range(own, own + 1), context=JobContext(search_side=DRAFT_SEARCH_SIDE)
     )
-    return Preview.of(thumbnails.frame(frame), next(filled))
+    return Preview.of(frames[own][0], next(filled))
 
 
 def in_full(footage: Footage, recipe: Recipe, frame: int, settings: Settings) -> Preview:

@@ -58,6 +58,7 @@ class Studio(WithStill, Scripted):
     ) -> None:
         self._jobs: dict[str, Event] = {}  # by ticket. Setting the event ends the job.
         self._tracks: dict[str, Track] = {}  # by the prompts that they were found for
+        self._last_draft: dict[tuple[str, int], previews.Preview] = {}  # by its recipe and frame
         self._written: dict[Path, str] = {}  # files that Save may replace unasked, while they have this `_version`
         if unsuited := {"grow", "nadir", "bridge", "adapt", "plate", "logo", "shadows"} & settings.keys():
             raise InputError(f"the studio takes no {min(unsuited)}: it previews the recipe as drawn")
@@ -144,9 +145,13 @@ class Studio(WithStill, Scripted):
     def _fill(self, recipe: Recipe, frame: int, full: bool) -> previews.Preview:
         if not 0 <= frame < self._footage.count:
             raise InputError(f"frame should be from 0 to {self._footage.count - 1}, not {frame}")
+        recipe = self._tracked(recipe)
         if full:
-            return previews.in_full(self._footage, self._tracked(recipe), frame, self._settings)
-        return previews.draft(self._thumbnails, self._tracked(recipe), frame, self._settings)
+            return previews.in_full(self._footage, recipe, frame, self._settings)
+        subject = (recipe.model_dump_json(), frame)
+        draft = self._last_draft.get(subject) or previews.draft(self._thumbnails, recipe, frame, self._settings)
+        self._last_draft = {subject: draft}
+        return draft
 
     def _export(self, recipe: Recipe, folder: Path, overwrite: bool) -> None:
         if folder.suffix and not folder.is_dir():
@@ -208,6 +213,7 @@ class Studio(WithStill, Scripted):
         return {"tracks": tracks(recipe), "warnings": [each._asdict() for each in masks.track_warnings(recipe)]}
 
     def _on_survey(self, recipe: Recipe, frame: int) -> Answer:
+        self._fill(recipe, frame, full=False)  # a survey follows every edit, so Preview then finds its draft ready
         times, report = previews.survey(self._thumbnails, self._tracked(recipe), frame)
         return {"span": [times[0], times[-1]], "coverage": report.hole_area / report.frames, "unseen": 1 - report.seen}
 

@@ -120,9 +120,12 @@ def test_a_frame_that_is_all_hole_is_taken_from_its_neighbours():
 
 def test_frames_far_from_any_hole_cost_no_flow():
     measured = []
-    method = replace(
-        Method.load(Settings()), measure=lambda *given, **how: measured.append(1) or motion.measure(*given, **how)
-    )
+
+    def measure(*given, **how):
+        measured.extend(pairs := motion.measure_clip(*given, **how))
+        return pairs
+
+    method = replace(Method.load(Settings()), measure=measure)
     frames = pan(30, step=0)
     holes = np.stack([disc(frames) & (t in (10, 11)) for t in range(30)])
     assert hole_psnr(pipeline.fill_clip(frames, holes, method), frames, holes) > 45

@@ -4,9 +4,11 @@ from helpers import flow_error, panorama, rotation_flow
 
 from daovi_lab import media, motion, sphere
 from daovi_lab.inpainting import gfcip
+from daovi_lab.removal.chains import Shot, trace
+from daovi_lab.removal.drift import correct_drift
 from daovi_lab.removal.fill import SteadyFill, interpolate_along_edges
 from daovi_lab.removal.frames import RowCrop
-from daovi_lab.removal.propagate import DriftCorrection, Propagated, Shot, correct_drift, propagate, trace
+from daovi_lab.removal.propagate import DriftCorrection, Propagated, propagate
 
 SIZE = (96, 192)
 COLUMN = 360 / 192

@@ -98,8 +98,7 @@ HOLE = sphere.cap(SIZE, 20) | sphere.cap(SIZE, 15, 180, 0)
 
 
 def quick_motion(frames):
-    holes = HOLE.expand(2, -1, -1)
-    pairs = [motion.measure(frames[t : t + 2], holes, motion.dis, quick=True) for t in range(len(frames) - 1)]
+    pairs = motion.measure_clip(frames, HOLE.expand(len(frames), -1, -1), motion.dis, quick=True)
     return complete_with_planes(pairs)
 
 
