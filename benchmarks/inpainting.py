@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -26,21 +26,34 @@ def start(folder: Path, _: Namespace) -> Iterator[Row]:
 
 def small(folder: Path, options: Namespace) -> Iterator[Row]:
     """Small frames. 100 frames at 304×152, of which 12% is hidden. A Telea loop is `cv2.inpaint` on the same frames,
-    already in memory. An operation is one of torch or OpenCV, other than a view."""
+    already in memory. Views of a tensor do not count as operations. The default's row is the median of five runs."""
     frames = options.frames or save(walk(100, 304), (152, 304), 100, folder / "frames")
     drawn = options.masks or save(map(drifting_mask, range(100)), (152, 304), 100, folder / "masks")
     pictures = np.stack(list(media.open_footage(frames).read()))
     holes = np.stack([mask[..., 0] for mask in media.open_footage(drawn).read()])
-    unit = timed(lambda: [cv2.inpaint(*pair, 3, cv2.INPAINT_TELEA) for pair in zip(pictures, holes, strict=True)], 5)
     words = ("inpaint", frames, "--mask", drawn, "--grow", 0, "-o", folder / "out", "--overwrite")
-    for method in ("blend", "daovi", "propagate", "gfcip", "telea"):
-        seconds, peak = command(*words, "--method", method, repeats=3 if method == "blend" else 1)
-        yield Row(f"`{method}`, command", seconds, unit, "a Telea loop", peak)
-    seconds, peak = command(*words, "--quality", "full")
-    yield Row("`blend` with `--quality full`, command", seconds, unit, "a Telea loop", peak)
+
+    def unit() -> float:
+        return timed(
+            lambda: [cv2.inpaint(*pair, 3, cv2.INPAINT_TELEA) for pair in zip(pictures, holes, strict=True)], 3
+        )
+
+    def row(work: str, run: Callable[[], tuple[float, float | None]], repeats: int = 1) -> Row:
+        """The machine's speed drifts, so each run has its own loops just before and after it."""
+        rows = []
+        for _ in range(repeats):
+            before, (seconds, peak), after = unit(), run(), unit()
+            rows.append(Row(work, seconds, (before + after) / 2, "a Telea loop", peak))
+        return sorted(rows, key=lambda each: each.seconds / each.reference)[repeats // 2]
+
+    yield row("`blend`, command", partial(command, *words), 5)
+    for method in ("daovi", "propagate", "gfcip", "telea"):
+        yield row(f"`{method}`, command", partial(command, *words, "--method", method))
+    yield row("`blend` with `--quality full`, command", partial(command, *words, "--quality", "full"))
     job = partial(inpaint, pictures, holes, grow=0)
-    work = f"`blend`, function ({operations(job) / len(pictures):,.0f} operations a frame)"
-    yield Row(work, timed(job), unit, "a Telea loop")
+    tensors, calls = (round(count / len(pictures)) for count in operations(job))
+    work = f"`blend`, function ({tensors:,} tensor operations and {calls:,} calls of OpenCV a frame)"
+    yield row(work, lambda: (timed(job), None), 3)
 
 
 def large(folder: Path, options: Namespace) -> Iterator[Row]:

@@ -29,9 +29,9 @@ def timed(job: Callable[[], object], repeats: int = 1) -> float:
     return statistics.median(seconds)
 
 
-def operations(job: Callable[[], object]) -> int:
-    """How many tensor operations and calls of OpenCV a job makes, views aside."""
-    count, threads = 0, torch.get_num_threads()
+def operations(job: Callable[[], object]) -> tuple[int, int]:
+    """How many tensor operations a job makes, views aside, and how many calls of OpenCV."""
+    count, calls, threads = 0, 0, torch.get_num_threads()
 
     class Counter(TorchDispatchMode):
         def __torch_dispatch__(self, operation: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
@@ -40,8 +40,8 @@ def operations(job: Callable[[], object]) -> int:
             return operation(*arguments, **keywords or {})
 
     def count_opencv(_: object, event: str, function: Any) -> None:
-        nonlocal count
-        count += event == "c_call" and getattr(cv2, function.__name__, None) is function
+        nonlocal calls
+        calls += event == "c_call" and getattr(cv2, function.__name__, None) is function
 
     torch.set_num_threads(1)  # so that all of the work stays in this thread
     sys.setprofile(count_opencv)
@@ -49,7 +49,7 @@ def operations(job: Callable[[], object]) -> int:
         job()
     sys.setprofile(None)
     torch.set_num_threads(threads)
-    return count
+    return count, calls
 
 
 def command(*words: object, repeats: int = 1) -> tuple[float, float]:

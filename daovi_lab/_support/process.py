@@ -3,6 +3,8 @@
 import atexit
 import ctypes
 import gc
+import importlib
+import mmap
 import os
 import platform
 import signal
@@ -14,12 +16,12 @@ from contextlib import contextmanager
 ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]  # Windows has one
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's names for `mallopt`
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -2, -3, -8  # glibc's names for `mallopt`
+_HUGE_HEAP = 900 << 20  # bytes
 # Idle threads would keep the encoder off its cores.
 _NO_SPINNING = {"OMP_WAIT_POLICY": "passive"} | {
     f"OPENCV_THREAD_POOL_ACTIVE_WAIT_{who}": "0" for who in ("MAIN", "WORKER")
 }
-_HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}  # for torch's large tensors, which otherwise fault in 4 kB at a time
 
 _process_is_ours = False
 
@@ -63,21 +65,35 @@ def keep_to_allotted_cores() -> None:
 
 
 def tune_for_video() -> None:
-    """Save a tenth of a 4K job's time. Call it before torch is imported.
+    """Save a tenth of a job's time. Call it before torch is imported.
 
     It changes the whole process, so only the command calls it, and never a user's program or a notebook's kernel.
     """
     global _process_is_ours
     _process_is_ours = True
-    for variable, setting in (_NO_SPINNING | _HUGE_PAGES).items():
+    for variable, setting in _NO_SPINNING.items():
         os.environ.setdefault(variable, setting)
+    if _GLIBC:
+        _tune_heap(_GLIBC)
     # Python would otherwise look through torch's objects for garbage while importing it, and again on leaving.
+    gc.disable()
+    importlib.import_module("torch")
+    gc.freeze()
+    gc.enable()
     gc.set_threshold(20_000)
     atexit.register(_skip_last_collection)
-    if _GLIBC:
-        # Reuse freed rows of frames, in place of asking the system for new pages each time.
-        for name, value in ((_ARENA_MAX, 1), (_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 256 << 20)):
-            _GLIBC.mallopt(name, value)
+
+
+def _tune_heap(glibc: ctypes.CDLL) -> None:
+    """Reuse freed memory, in place of asking the system for new pages each time, and ask for huge pages."""
+    settings = {_ARENA_MAX: 1, _MMAP_THRESHOLD: 32 << 20, _TRIM_THRESHOLD: 2 * _HUGE_HEAP, _TOP_PAD: _HUGE_HEAP}
+    for name, value in settings.items():
+        glibc.mallopt(name, value)
+    glibc.sbrk.restype = ctypes.c_size_t
+    start = -(-glibc.sbrk(0) // mmap.PAGESIZE) * mmap.PAGESIZE
+    bytes(16 << 20)  # makes the heap grow by its pad, which takes no memory until it is used
+    glibc.madvise(ctypes.c_void_p(start), ctypes.c_size_t(max(glibc.sbrk(0) - start, 0)), mmap.MADV_HUGEPAGE)
+    glibc.mallopt(_TOP_PAD, 1 << 20)
 
 
 def _skip_last_collection() -> None:

@@ -126,6 +126,12 @@ def ahead[Item](items: Iterable[Item], count: int) -> Iterator[Iterator[Item]]:
         pool.shutdown(cancel_futures=True)
 
 
+def prefetched[Item](items: Iterable[Item], count: int) -> Iterator[Item]:
+    """`ahead` for a stream that may be dropped half way, which ends its thread."""
+    with ahead(items, count) as stream:
+        yield from stream
+
+
 def while_wanted[Item](items: Iterable[Item]) -> Iterator[Item]:
     """The items of a long loop, between which a job in the background can be cancelled."""
     for item in items:

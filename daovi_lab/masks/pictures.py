@@ -83,7 +83,7 @@ def choose_reading(masks: Footage, invert: bool | None = None) -> Reading:
     white = np.iinfo(samples[0].dtype).max
     channel = _choose_channel(samples, invert, white)
     inverted = bool(invert) and channel == "colour"
-    pixels = np.concatenate([_some_pixels(_channel(sample, channel)) for sample in samples])
+    pixels = _by_channel([_some_pixels(_channel(sample, channel)) for sample in samples])
     strongest = max(_strongest(_channel(sample, channel)) for sample in samples)
     background = _background(pixels, strongest, white, inverted=inverted)
     is_coloured = channel == "colour" and max(background) > DARK * white
@@ -143,6 +143,11 @@ def _some_pixels(picture: Frame) -> NDArray[np.int32]:
     return _thinned(picture, 256).reshape(-1, picture.shape[2]).astype(np.int32)
 
 
+def _by_channel(parts: Sequence[NDArray[np.int32]]) -> NDArray[np.int32]:
+    """Pixels (N, C) joined, with each channel in one piece of memory. Sums and medians are then much quicker."""
+    return np.asfortranarray(np.concatenate(parts))
+
+
 def _channel(picture: Frame, channel: Channel) -> Frame:
     """The part (H, W, 3 or 1) of a picture that holds the marks."""
     if picture.shape[2] == 3:
@@ -183,12 +188,11 @@ def _background(pixels: NDArray[np.int32], strongest: int, white: int, *, invert
 
     It is the median pixel, if that lies at the dark end of the picture's range; when `inverted`, if it does not.
     """
-    ordered = pixels[np.argsort(pixels.sum(1))]
-    dark, median = ordered[int(_RARE * len(ordered))], ordered[len(ordered) // 2]
+    dark, median, brightest = pixels[np.argsort(pixels.sum(1))[[int(_RARE * len(pixels)), len(pixels) // 2, -1]]]
     is_at_dark_end = median.sum() - dark.sum() <= TOLERANCE * (strongest - dark.sum())
     is_white = median.max() > DARK * white and median.sum() >= (1 - TOLERANCE) * strongest
     if is_at_dark_end and not is_white:
-        colour = ordered[-1] if inverted else median
+        colour = brightest if inverted else median
     elif inverted:
         colour = median
     else:

@@ -20,7 +20,7 @@ from .fields import (
 )
 from .learned_completion import DEGREES, complete_depth, depth_candidates, flow_candidates, log_scale, refine_motion
 from .lucas_kanade import LEVEL, brightness
-from .pair_flow import measure, measure_clip
+from .pair_flow import measure, measure_batch, measure_clip
 from .refinement import PairFlow, cross_correlation
 
 __all__ = [
@@ -54,6 +54,7 @@ __all__ = [
     "log_scale",
     "lucas_kanade",
     "measure",
+    "measure_batch",
     "measure_clip",
     "measure_depth",
     "pixel_error",

@@ -23,31 +23,26 @@ FAINT_TEXTURE = 3 * LEVEL  # a gradient that gives a pixel half its say in the r
 
 def measure(frames: Tensor, holes: Tensor, estimator: FlowEstimator) -> tuple[PairFlow, PairFlow]:
     """Estimate the forward and the backward flow between two frames (2, 3, H, W) with holes (2, H, W)."""
-    return measure_clip(frames, holes, estimator)[0]
+    return measure_batch(frames, holes, estimator)[0]
 
 
-def measure_clip(
-    frames: Tensor, holes: Tensor, estimator: FlowEstimator, *, quick: bool = False
-) -> list[tuple[PairFlow, PairFlow]]:
-    """`measure` for each two consecutive frames of (T, 3, H, W).
-
-    If `quick`, a small rotation is left for the estimator to follow, and the backward flow starts as the inverse of
-    the forward one.
-    """
+def measure_clip(frames: Tensor, holes: Tensor, estimator: FlowEstimator) -> list[tuple[PairFlow, PairFlow]]:
+    """`measure` for each two consecutive frames of a clip (T, 3, H, W) of any length."""
 
     def measured(steps: range) -> list[tuple[PairFlow, PairFlow]]:
         part = slice(steps.start, steps.stop + 1)
-        return _measure_batch(frames[part], holes[part], estimator, quick)
+        return measure_batch(frames[part], holes[part], estimator)
 
     return map_batches(measured, range(len(frames) - 1), size_of(frames))
 
 
-def _measure_batch(
-    frames: Tensor, holes: Tensor, estimator: FlowEstimator, quick: bool
+def measure_batch(
+    frames: Tensor, holes: Tensor, estimator: FlowEstimator, *, quick: bool = False
 ) -> list[tuple[PairFlow, PairFlow]]:
-    """The estimator finds the large movements at half size, once the camera's rotation is taken out.
+    """`measure` for a few consecutive frames at once.
 
-    Lucas-Kanade steps at full size, which can leave out hidden pixels exactly, then add precision.
+    The estimator finds the large movements at half size, once the camera's rotation is taken out, and refinement then
+    adds precision. If `quick`, a small rotation is left in, and the backward flow starts as the forward one's inverse.
     """
     shown = sphere.as_float(~holes[:, None])
     grey, size = brightness(frames)[:, None] * shown, _flow_size(size_of(frames))

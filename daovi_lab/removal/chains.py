@@ -4,7 +4,7 @@ A pixel's trajectory is called a chain, and the place where it comes into view i
 once, whereas GFCIP resamples a colour at every frame that it passes, which blurs it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, pairwise
@@ -18,7 +18,7 @@ from torch import Tensor
 from .. import sphere
 from .._support.threads import batches, parallel_map, while_wanted
 from ..motion import Motion, destinations, geodesic_error
-from ..sphere import Size, size_of
+from ..sphere import Interpolation, Size, size_of
 from .scattered import Lookup, as_table, indices_of, sample_frames
 
 HIDDEN = 0.25  # a spot is hidden while more than this share of it lies in a hole
@@ -126,19 +126,29 @@ def _reachable(shot: Shot, order: range, reach: int) -> dict[int, Tensor]:
 
 
 def trace(
-    shot: Shot, wanted: Sequence[Tensor], reach: int, directions: Sequence[TimeDirection] = ()
+    shot: Shot,
+    wanted: Sequence[Tensor],
+    reach: int,
+    directions: Sequence[TimeDirection] = (),
+    refill: Callable[[list[PastAndFuture]], Tensor] | None = None,
 ) -> list[PastAndFuture]:
     """For each frame, the sources of its `wanted` pixels (N,) in the past and in the future.
 
     A chain ends at the first frame that shows its spot, or fails after `reach` frames. In a `downsampled` shot
     two more points go along with each pixel, and tell how its square was stretched on the way.
+
+    `refill` makes better frames (T, 3, H, W) from a first reading of the sources, and these are then read again.
     """
 
-    def sources(direction: TimeDirection) -> list[Sources]:
-        return _read_sources(shot, wanted, _follow_chains(shot, wanted, direction, reach))
+    def follow(direction: TimeDirection) -> _Ends:
+        return _Ends(shot, wanted, _follow_chains(shot, wanted, direction, reach))
 
-    past, future = parallel_map(sources, directions or time_directions(shot, reach))
-    return list(zip(past, future, strict=True))
+    def read(frames: Tensor, mode: Interpolation) -> list[PastAndFuture]:
+        past, future = parallel_map(lambda ends: ends.read(frames, mode), both)
+        return list(zip(past, future, strict=True))
+
+    both = parallel_map(follow, directions or time_directions(shot, reach))
+    return read(refill(read(shot.frames, "bilinear")) if refill else shot.frames, "bicubic")
 
 
 class _Chains(NamedTuple):
@@ -160,8 +170,8 @@ def _follow_chains(shot: Shot, wanted: Sequence[Tensor], direction: TimeDirectio
     for t in while_wanted(order):
         old = len(chains.ids)  # a chain cannot end in the frame that it starts from
         if t != order[-1] and len(wanted[t]) and reach:
-            new = indices_of(direction.reachable[t].take(wanted[t]))
-            state = starts.index_select(0, wanted[t].take(new))
+            new = indices_of(direction.reachable[t].flatten().index_select(0, wanted[t]))
+            state = starts.index_select(0, wanted[t].index_select(0, new))
             chains = _Chains(torch.cat([chains.ids, first_ids[t] + new]), torch.cat([chains.state, state]))
         if not len(chains.ids):
             continue
@@ -183,27 +193,36 @@ def _follow_chains(shot: Shot, wanted: Sequence[Tensor], direction: TimeDirectio
     return arrived
 
 
-def _read_sources(shot: Shot, wanted: Sequence[Tensor], arrived: dict[int, _Chains]) -> list[Sources]:
-    """The sources of each frame's `wanted` pixels, from the chains that `arrived` in each frame."""
-    counts, points = [len(pixels) for pixels in wanted], 3 if shot.downsampled else 1
-    own_frame = _frame_of_each(range(len(wanted)), counts)
-    table = torch.zeros(2 + 3 * points + 3, sum(counts))  # by id: frames away, error, directions and colour
-    for times in while_wanted(batches(sorted(arrived), shot.size)):
-        which = _frame_of_each(range(len(times)), [len(arrived[t].ids) for t in times])
-        ids, state = map(torch.cat, zip(*(arrived.pop(t) for t in times), strict=True))
-        directions = state[..., :3].permute(2, 1, 0).contiguous()  # (3, K, N)
-        frames = shot.frames[times.start : times.stop].transpose(0, 1)
-        colours = sample_frames(frames, which, sphere.direction_to_lonlat(directions[:, 0].T), "bicubic")
-        away = which + times.start - own_frame.take(ids)
-        rows = torch.cat([away[None], state[None, :, 0, 3], directions.flatten(0, 1), colours])
-        table.scatter_(1, ids.expand_as(rows), rows)
-    vectors = table[2:-3].unflatten(0, (3, points)).movedim(0, -1)
-    return Sources(torch.empty(0), table[0].long(), table[1], vectors, table[-3:]).split(wanted)
+class _Ends:
+    """Where the chains of each frame's `wanted` pixels end, from those that `arrived` in each frame."""
+
+    def __init__(self, shot: Shot, wanted: Sequence[Tensor], arrived: dict[int, _Chains]) -> None:
+        own_frame, points = _frame_of_each([len(pixels) for pixels in wanted]), 3 if shot.downsampled else 1
+        self._wanted, self._batches = wanted, list[tuple[range, Tensor, Tensor, Tensor]]()
+        table = torch.zeros(2 + 3 * points, len(own_frame))  # by id: frames away, error and directions
+        for times in while_wanted(batches(sorted(arrived), shot.size)):
+            which = _frame_of_each([len(arrived[t].ids) for t in times])
+            ids, state = map(torch.cat, zip(*(arrived.pop(t) for t in times), strict=True))
+            directions = state[..., :3].permute(2, 1, 0).contiguous()  # (3, K, N)
+            away = which + times.start - own_frame.index_select(0, ids)
+            rows = torch.cat([away[None], state[None, :, 0, 3], directions.flatten(0, 1)])
+            table.scatter_(1, ids.expand_as(rows), rows)
+            self._batches.append((times, ids, which, sphere.direction_to_lonlat(directions[:, 0].T)))
+        self._away, self._error = table[0].long(), table[1]
+        self._directions = table[2:].unflatten(0, (3, points)).movedim(0, -1)
+
+    def read(self, frames: Tensor, mode: Interpolation) -> list[Sources]:
+        """Each frame's sources, with the colours that `frames` (T, 3, H, W) have there."""
+        colours = torch.zeros(3, len(self._away))
+        for times, ids, which, lonlat in while_wanted(self._batches):
+            read = sample_frames(frames[times.start : times.stop].transpose(0, 1), which, lonlat, mode)
+            colours.scatter_(1, ids.expand_as(read), read)
+        return Sources(torch.empty(0), self._away, self._error, self._directions, colours).split(self._wanted)
 
 
-def _frame_of_each(times: range, counts: Sequence[int]) -> Tensor:
+def _frame_of_each(counts: Sequence[int]) -> Tensor:
     """For pixels that are listed frame by frame, with so many in each: their frames (N,)."""
-    return torch.from_numpy(np.repeat(np.array(times, np.float32), counts))
+    return torch.from_numpy(np.repeat(np.arange(len(counts), dtype=np.float32), counts))
 
 
 def frames_hidden(holes: Tensor) -> Tensor:
@@ -227,7 +246,7 @@ def sources_in_place(shot: Shot, times: range, pixels: Tensor, hidden: Tensor, r
     in_frames = 3 * area * frame + within + area * torch.arange(3)[:, None]
 
     def side(hidden_for: Tensor, step: int) -> Sources:
-        count = hidden_for[times.start : times.stop].take(pixels)
+        count = hidden_for[times.start : times.stop].flatten().index_select(0, pixels)
         away = (count * (count <= reach)).long() * step
         colours = shot.frames.flatten().index_select(0, in_frames.add(away, alpha=3 * area).flatten()).view(3, -1)
         return Sources(pixels, away, torch.zeros_like(colours[0]), directions, colours)

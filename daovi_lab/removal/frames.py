@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import batched, chain, pairwise
 from threading import Lock
 from typing import Any, Self
 
@@ -25,6 +25,7 @@ from ..sphere import Size, size_of
 
 MARGIN = 25.0  # degrees kept round a hole: more than a frame's motion, and room to find texture in
 CUT_CORRELATION = 0.5  # aligned frames of real clips score above 0.9 within a shot, and about 0.2 across a cut
+DOWNSAMPLED_AT_ONCE = 4  # frames, which are held whole until then
 
 Frames = Iterable[tuple[Frame | Picture, Hole]]
 
@@ -258,18 +259,21 @@ def buffer_frames(frames: Frames, working_size: Callable[[Size], Size], first: i
 
     A chain ends at the first frame that shows its spot, so only rows near a hole, or near a neighbour's, are kept.
     """
-    previous: list[CroppedMask] = []
-    stream = with_cropped_masks(frames, working_size)
-    for index, (current, following) in enumerate(pairwise(chain(stream, [None])), first):
-        assert current
-        picture, mask = current
-        rows = rows_round(mask, *previous, following[1]) if following else rows_round(mask, *previous)
-        if rows and mask.small.shape == picture.size:
-            rows = range(picture.size[0])
-        if rows:
-            yield BufferedFrame(
-                index, mask, rows, small_and_blanked(picture, mask), picture.kept(rows.start, rows.stop)
-            )
-        else:
-            yield BufferedFrame(index, mask, rows)
-        previous = [mask]
+
+    def with_rows() -> Iterator[tuple[Picture, CroppedMask, range]]:
+        previous: list[CroppedMask] = []
+        for current, following in pairwise(chain(with_cropped_masks(frames, working_size), [None])):
+            assert current
+            picture, mask = current
+            rows = rows_round(mask, *previous, following[1]) if following else rows_round(mask, *previous)
+            yield picture, mask, range(picture.size[0]) if rows and mask.small.shape == picture.size else rows
+            previous = [mask]
+
+    def buffered(numbered: tuple[int, tuple[Picture, CroppedMask, range]]) -> BufferedFrame:
+        index, (picture, mask, rows) = numbered
+        if not rows:
+            return BufferedFrame(index, mask, rows)
+        return BufferedFrame(index, mask, rows, small_and_blanked(picture, mask), picture.kept(rows.start, rows.stop))
+
+    for batch in batched(enumerate(with_rows(), first), DOWNSAMPLED_AT_ONCE, strict=False):
+        yield from parallel_map(buffered, batch)

@@ -14,7 +14,7 @@ from .._support.errors import InputError
 from .._support.settings import NETWORKS, Settings
 from ..inpainting.staged import Pairs
 from ..media import Footage
-from ..motion import DepthSource, FlowEstimator, find_depth, find_estimator, measure_clip
+from ..motion import DepthSource, FlowEstimator, find_depth, find_estimator, measure_batch
 from ..nets.plugins import Modify
 from ..sphere import Size
 from .fill import SteadyFill
@@ -111,7 +111,7 @@ class Method:
     network: nets.Inpainter | None
     depth: DepthSource | None  # None: from motion, if the network reads depth at all
     quick: bool  # it takes a shortcut in measuring flow, completes it with planes, and has the fitted smooth fill
-    measure: Callable[..., Pairs] = measure_clip  # or a cached version
+    measure: Callable[..., Pairs] = measure_batch  # or a cached version
 
     @classmethod
     def load(cls, settings: Settings, footage: Footage | None = None, modify: Modify | None = None) -> "Method":

@@ -6,6 +6,7 @@ and mixes the two sides.
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -32,7 +33,8 @@ class DriftCorrection:
 
     passes: int = 2
     stride: int = 1  # drift changes slowly, so a pass may measure it in one frame of so many
-    refill: bool = False  # fill the holes from the first pass, for the last chains to read at a hole's rim
+    # Read the sources twice, which is truer at a hole's rim. They then stand in for the uncorrected ones too.
+    refill: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,12 +88,13 @@ def find_sources(
     directions = time_directions(shot, reach)
     corrected = replace(shot, downsampled=False)  # these passes need the pixels' centres only
     measured = [sorted({0, *times[done * stride // passes :: stride], times[-1]}) for done in range(passes)]
-    uncorrected = trace(corrected, only(targets, measured[0]), reach, directions)
+    uncorrected = trace(corrected, only(measured[0], () if refill else targets), reach, directions)
     for done, frames in enumerate(measured):
         sources = uncorrected if done == 0 else trace(corrected, only(frames), reach, directions)
         corrected = replace(corrected, motion=pin(correct_drift(corrected, sources, frames)))
-    filled = _roughly_filled(shot, uncorrected) if refill else shot.frames
-    return uncorrected, trace(replace(shot, frames=filled, motion=corrected.motion), only(targets), reach, directions)
+    refilled = partial(_roughly_filled, shot) if refill else None
+    sources = trace(replace(shot, motion=corrected.motion), only(targets), reach, directions, refilled)
+    return sources if refill else uncorrected, sources
 
 
 def _roughly_filled(shot: Shot, sources: Sequence[PastAndFuture]) -> Tensor:

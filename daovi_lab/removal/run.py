@@ -10,7 +10,7 @@ from tqdm.auto import tqdm
 from .. import masks
 from .._support.errors import InputError
 from .._support.settings import Settings
-from .._support.threads import ahead
+from .._support.threads import ahead, prefetched
 from ..media import Edit, Footage, Picture
 from ..media.files import are_consecutive
 from .frames import Finished, Frames
@@ -75,6 +75,7 @@ class Report:
         return ". ".join(sentences)
 
 
+HOLES_AHEAD = 4
 _TAKEN_AS_CLIP = "The folder was taken as one clip of consecutive frames"
 _TAKEN_AS_PHOTOS = "The folder was taken as separate photos, and each was filled alone"
 _BAR = "{percentage:3.0f}% {bar} {elapsed} so far, {remaining} to go"
@@ -86,6 +87,12 @@ def holes_for(footage: Footage, mask: Mask, settings: Settings, eye: int, *, pro
     return masks.holes_of(
         footage, as_mask(mask), *shape, eye, invert=settings.invert, shadows=settings.shadows, progress=progress
     )
+
+
+def frames_and_holes(footage: Footage, holes: masks.Holes, start: int) -> Frames:
+    """Both from the frame `start` on. Holes that change are drawn or read while the frames are decoded."""
+    stream = holes.read(start) if holes.steady else prefetched(holes.read(start), HOLES_AHEAD)
+    return zip(footage.pictures(start), stream, strict=True)
 
 
 class Job:
@@ -118,7 +125,7 @@ class Job:
             self.report.quality = str(self.method.quality)
 
     def frames(self, eye: int, start: int) -> Frames:
-        return zip(self.footage.one_eye(eye).pictures(start), self.holes[eye].read(start), strict=True)
+        return frames_and_holes(self.footage.one_eye(eye), self.holes[eye], start)
 
     @contextmanager
     def running(self, span: range, before: Picture | None, early: int = 0) -> Iterator[Iterator[list[Edit]]]:

@@ -1,8 +1,7 @@
 """Faster ways to do on a CPU what `sampling` defines. They add no mathematics, so a first reading can skip them."""
 
-from functools import reduce
-
 import cv2
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,6 +9,7 @@ from torch import Tensor
 from .coordinates import pixel_grid, size_of, wrap_pixel
 
 LARGE_PICTURE = 2**20  # pixels
+_BINOMIAL = np.array([1, 2, 1], np.float32) / 4
 _PATCH_SIDE = 4  # the pixels that bicubic interpolation reads along each axis
 
 
@@ -25,30 +25,38 @@ def interleave(first: Tensor, second: Tensor) -> Tensor:
     return torch.stack([first, second], -1)
 
 
+def _suits_opencv(planes: Tensor) -> bool:
+    """Planes that lie one below another in memory are one tall picture to OpenCV, which knows no gradients."""
+    is_plain = planes.is_cpu and planes.dtype == torch.float32 and not planes.requires_grad
+    return is_plain and planes.numel() > 0 and not torch.compiler.is_compiling()
+
+
+def blur_padded(padded: Tensor) -> Tensor:
+    """Blur (..., H + 2, W + 2) with [1, 2, 1] / 4 along each axis, and drop the padding: (..., H, W)."""
+    if _suits_opencv(padded):
+        tall = cv2.sepFilter2D(padded.flatten(0, -2).numpy(), -1, _BINOMIAL, _BINOMIAL)
+        return torch.from_numpy(tall).view(padded.shape)[..., 1:-1, 1:-1]
+    rows = torch.add(padded[..., :-2, :] + padded[..., 2:, :], padded[..., 1:-1, :], alpha=2)
+    return torch.add(rows[..., :-2] + rows[..., 2:], rows[..., 1:-1], alpha=2) / 16
+
+
 def average_blocks(planes: Tensor, rows: int, columns: int) -> Tensor:
-    """`F.avg_pool2d(planes, (rows, columns))`. On a CPU, adding strided views is faster."""
-    if not planes.is_cpu:
+    """`F.avg_pool2d(planes, (rows, columns))`, for (B, C, H, W) whose sides are multiples of those."""
+    if not _suits_opencv(planes):
         return F.avg_pool2d(planes, (rows, columns))
-    row_sums = reduce(torch.add, (planes[..., row::rows, :] for row in range(rows)))
-    block_sums = reduce(torch.add, (row_sums[..., column::columns] for column in range(columns)))
-    return block_sums / (rows * columns)
+    tall = planes.flatten(0, 2).numpy()
+    small = cv2.resize(tall, (tall.shape[1] // columns, len(tall) // rows), interpolation=cv2.INTER_AREA)
+    return torch.from_numpy(small).unflatten(0, (*planes.shape[:2], -1))
 
 
 def upsample_padded(padded: Tensor, rows: int, columns: int) -> Tensor:
     """Upsample (B, C, H + 2, W + 2) bilinearly by whole factors, and drop the padding: (B, C, rows H, columns W)."""
-    is_plain = padded.is_cpu and padded.dtype == torch.float32
-    if is_plain and not padded.requires_grad and not torch.compiler.is_compiling():
-        # The padding keeps the planes apart, so OpenCV can take them as one tall picture.
-        tall = torch.from_numpy(cv2.resize(padded.flatten(0, 2).numpy(), None, fx=columns, fy=rows))
-        return tall.unflatten(0, (*padded.shape[:2], -1))[..., rows:-rows, columns:-columns]
-    if not (is_plain and rows == columns == 2):
+    if _suits_opencv(padded):
+        tall = cv2.resize(padded.flatten(0, 2).numpy(), None, fx=columns, fy=rows)
+        upsampled = torch.from_numpy(tall).unflatten(0, (*padded.shape[:2], -1))
+    else:
         upsampled = F.interpolate(padded, scale_factor=(rows, columns), mode="bilinear")
-        return upsampled[..., rows:-rows, columns:-columns]
-    # Doubling is the usual case. Each new pixel lies a quarter of the way from an old one to its neighbour.
-    left, middle, right = padded[..., :-2], padded[..., 1:-1], padded[..., 2:]
-    wide = interleave(torch.lerp(middle, left, 0.25), torch.lerp(middle, right, 0.25)).flatten(-2)
-    above, middle, below = wide[..., :-2, :], wide[..., 1:-1, :], wide[..., 2:, :]
-    return torch.stack([torch.lerp(middle, above, 0.25), torch.lerp(middle, below, 0.25)], -2).flatten(-3, -2)
+    return upsampled[..., rows:-rows, columns:-columns]
 
 
 def padding_would_dominate(image: Tensor, points: int) -> bool:

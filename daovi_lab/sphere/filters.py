@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ._shortcuts import as_float
+from ._shortcuts import as_float, blur_padded
 from .coordinates import (
     Device,
     Size,
@@ -34,9 +34,7 @@ def soften(image: Tensor, passes: int = 1, where: Tensor | None = None) -> Tenso
     if where is not None:
         return soften(image * where, passes) / soften(where.to(image.dtype), passes).clamp_min(1e-6)
     for _ in range(passes):
-        padded = pad(image, 1)
-        rows = (padded[..., :-2, :] + padded[..., 2:, :]).add_(padded[..., 1:-1, :], alpha=2)
-        image = (rows[..., :-2] + rows[..., 2:]).add_(rows[..., 1:-1], alpha=2) * (1 / 16)
+        image = blur_padded(pad(image, 1))
     return image
 
 

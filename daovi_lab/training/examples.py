@@ -54,10 +54,10 @@ class Cache:
     def measure(
         self, name: str, frames: Tensor, holes: Tensor, estimator: FlowEstimator, *, quick: bool = False
     ) -> Pairs:
-        """`motion.measure_clip`, done once for any frames and an estimator of this `name`."""
+        """`motion.measure_batch`, done once for any frames and an estimator of this `name`."""
         path = self.path("pair", name, quick, fingerprint({"frames": frames, "holes": holes}))
         if not path.exists():
-            self.write(path, _packed(motion.measure_clip(frames, holes, estimator, quick=quick)))
+            self.write(path, _packed(motion.measure_batch(frames, holes, estimator, quick=quick)))
         return _unpacked(load_file(path, str(frames.device)))
 
     def check_room(self, written: Path, files: Iterable[Path]) -> None:

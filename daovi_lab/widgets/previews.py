@@ -1,6 +1,7 @@
 """What the studio shows: small copies of a clip's frames, one frame filled, and how much of a hole is ever seen."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from io import BytesIO
 from itertools import tee
 from threading import Condition, Thread
@@ -16,10 +17,11 @@ from .._support.threads import parallel_map
 from ..masks import Recipe, coverage, fit, holes_of
 from ..media import Footage, Frame, Hole
 from ..removal import Report
-from ..removal.frames import Finished, Frames
+from ..removal.frames import Finished
 from ..removal.keyframes import JobContext
 from ..removal.method import MAX_REACH, QUALITIES, Method
 from ..removal.pipeline import fill_holes
+from ..removal.run import frames_and_holes
 from ..show.pictures import jpeg, shrunk
 
 MAX_WIDTH = 1024
@@ -125,10 +127,7 @@ def draft(thumbnails: Thumbnails, recipe: Recipe, frame: int, settings: Settings
 def in_full(footage: Footage, recipe: Recipe, frame: int, settings: Settings) -> Preview:
     """One frame at its own size, filled as a whole job would fill it, from the ground and the frames within reach."""
     holes, first = holes_of(footage, recipe, None, None), max(frame - MAX_REACH, 0)
-
-    def frames(start: int) -> Frames:
-        return zip(footage.pictures(start), holes.read(start), strict=False)
-
+    frames = partial(frames_and_holes, footage, holes)
     only = range(max(frame - 1, 0), frame + 2)  # the network reads both neighbours
     context = JobContext(again=frames, steady=holes.steady)
     filled = list(fill_holes(frames(first), Method.load(settings, footage), only=only, first=first, context=context))

@@ -122,7 +122,7 @@ def test_frames_far_from_any_hole_cost_no_flow():
     measured = []
 
     def measure(*given, **how):
-        measured.extend(pairs := motion.measure_clip(*given, **how))
+        measured.extend(pairs := motion.measure_batch(*given, **how))
         return pairs
 
     method = replace(Method.load(Settings()), measure=measure)

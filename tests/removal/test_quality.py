@@ -98,7 +98,7 @@ HOLE = sphere.cap(SIZE, 20) | sphere.cap(SIZE, 15, 180, 0)
 
 
 def quick_motion(frames):
-    pairs = motion.measure_clip(frames, HOLE.expand(len(frames), -1, -1), motion.dis, quick=True)
+    pairs = motion.measure_batch(frames, HOLE.expand(len(frames), -1, -1), motion.dis, quick=True)
     return complete_with_planes(pairs)
 
 
