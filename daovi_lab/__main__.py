@@ -1,5 +1,5 @@
 """`python -m daovi_lab` is the `daovi-lab` command."""
 
-from .cli import main
+from .cli import script
 
-main()
+script()

@@ -24,6 +24,7 @@ _NO_SPINNING = {"OMP_WAIT_POLICY": "passive"} | {
 }
 
 _process_is_ours = False
+_needs_teardown = True
 
 
 @contextmanager
@@ -75,13 +76,12 @@ def tune_for_video() -> None:
         os.environ.setdefault(variable, setting)
     if _GLIBC:
         _tune_heap(_GLIBC)
-    # Python would otherwise look through torch's objects for garbage while importing it, and again on leaving.
+    # Python would otherwise look through torch's objects for garbage while importing it, and again later.
     gc.disable()
     importlib.import_module("torch")
     gc.freeze()
     gc.enable()
     gc.set_threshold(20_000)
-    atexit.register(_skip_last_collection)
 
 
 def _tune_heap(glibc: ctypes.CDLL) -> None:
@@ -96,9 +96,19 @@ def _tune_heap(glibc: ctypes.CDLL) -> None:
     glibc.mallopt(_TOP_PAD, 1 << 20)
 
 
-def _skip_last_collection() -> None:
-    if "triton" not in sys.modules:  # which transformers may load: it prints a page about objects that are not freed
-        gc.freeze()
+def spare_teardown() -> None:
+    """Say that the command's work is done, and that all of its files are closed."""
+    global _needs_teardown
+    _needs_teardown = False
+
+
+def leave_if_spared() -> None:
+    """After `spare_teardown`, end the process now. Freeing torch's objects one by one takes a third of a second."""
+    if not _needs_teardown:
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
 
 
 def give_back_memory() -> None:

@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from .._support.errors import InputError
-from .._support.process import ENDING_SIGNALS, keep_to_allotted_cores
+from .._support.process import ENDING_SIGNALS, keep_to_allotted_cores, leave_if_spared
 from .course import book, demo, lab, mark
 from .experiments import check_device, evaluate, sweep, train
 from .removal import info, inpaint
@@ -56,3 +56,13 @@ def main() -> None:
         app(prog_name="daovi-lab")
     except (InputError, OSError) as error:
         sys.exit(f"daovi-lab: {' '.join(str(error).splitlines())}")
+
+
+def script() -> None:
+    """`main`, for a process that does nothing else."""
+    try:
+        main()
+    except SystemExit as ending:
+        if not ending.code:
+            leave_if_spared()
+        raise

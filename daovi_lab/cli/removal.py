@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from .._support.errors import InputError
-from .._support.process import tune_for_video
+from .._support.process import spare_teardown, tune_for_video
 from .options import Overwrite, Plugins, given, setting, switch
 
 
@@ -91,6 +91,8 @@ def inpaint(
         _print_batch(clip, inpaint_folder(clip, output, mask, **options))
     else:
         print(f"Wrote {output}: {inpaint_file(clip, output, mask, batch=batch, **options)}.")
+    if not plugins:  # a user's own code may have left a file open
+        spare_teardown()
 
 
 def _print_batch(folder: Path, outcomes: Iterable[tuple[Path, object]]) -> None:

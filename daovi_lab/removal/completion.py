@@ -34,14 +34,15 @@ def complete_with_planes(pairs: Pairs) -> Motion:
 
 def _complete_one_way(steps: Sequence[PairFlow]) -> Tensor:
     """The flows (N, 3, H, W) of consecutive steps in one direction of time."""
-    height, width = size_of(steps[0].equations)
-    size = (height // 2, width // 2) if height // 2 >= MIN_HEIGHT else (height, width)
+    size = _halved(size_of(steps[0].equations), MIN_HEIGHT)
     batches = [slice(first, first + BATCH) for first in range(0, len(steps), BATCH)]
     own = torch.stack([sphere.resize(step.equations, size) for step in steps])  # (N, 9, h, w)
     in_place = pool_in_place(own)
 
     # A first solution says how things move, and the equations of other frames are carried along with it.
-    rough = [_whole_flow(steps[part], _solve_nearby(own[part] + SAME_PLACE * in_place[part]), size) for part in batches]
+    rough = [
+        _whole_flow(steps[part], _solve_roughly(own[part] + SAME_PLACE * in_place[part]), size) for part in batches
+    ]
     earlier, later = accumulate_over_time(own, torch.cat(rough), DECAY)
     others = CORRECTED_SAME_PLACE * in_place + CORRECTED_ALONG_FLOW * (earlier + later)
     flow_size = size_of(steps[0].flow)
@@ -58,13 +59,24 @@ def _solve_both(own: Tensor, others: Tensor) -> Tensor:
     round a hole show the difference.
     """
     predicted = _solve_nearby(others)
-    correction = _solve_nearby(for_whole_flow(own, -predicted), power=4, core=2)
+    correction = _solve_roughly(for_whole_flow(own, -predicted), power=4, core=2)
     pooled = own + for_whole_flow(others, correction)
     return with_planes(_solve_nearby(pooled), own, pooled)
 
 
 def _solve_nearby(equations: Tensor, power: float = 5, core: float = 0.5) -> Tensor:
     return solve(with_prior(sphere.shepard_filter(equations, power, core), 1e-8))
+
+
+def _solve_roughly(equations: Tensor, power: float = 5, core: float = 1) -> Tensor:
+    """`_solve_nearby` on a grid of half the size, for a flow that need only be smooth."""
+    size = size_of(equations)
+    half = _halved(size, MIN_HEIGHT // 2)
+    return sphere.resize(_solve_nearby(sphere.resize(equations, half), power, core * half[0] / size[0]), size)
+
+
+def _halved(size: sphere.Size, least_height: int) -> sphere.Size:
+    return (size[0] // 2, size[1] // 2) if size[0] // 2 >= least_height else size
 
 
 def _whole_flow(steps: Sequence[PairFlow], solved: Tensor, size: sphere.Size) -> Tensor:
