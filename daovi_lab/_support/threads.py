@@ -66,7 +66,8 @@ def parallel_map[Item, Answer](job: Callable[[Item], Answer], items: Iterable[It
     """
     threads = torch.get_num_threads()
     if threads == 1:
-        return [job(item) for item in while_wanted(items)]
+        with _one_opencv_thread:
+            return [job(item) for item in while_wanted(items)]
     workers = min(available_cores(), MAX_WORKERS)
     pool = ThreadPoolExecutor(workers, initializer=_start_thread, initargs=(1, _cancelled.get()))
     try:

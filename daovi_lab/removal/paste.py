@@ -19,6 +19,7 @@ from ..media import Edit, Frame
 from ..sphere import Size, size_of
 from .chains import Sources
 from .frames import BufferedFrame, CroppedMask, RowCrop
+from .scattered import Scattered, as_table, indices_of
 
 STRIP = 14  # rows of the working size that are upsampled at a time
 OVERSAMPLING = 1.2  # towards a pole, columns are thinned out until they are this much denser than at the equator
@@ -121,7 +122,7 @@ def _blocks(mask: CroppedMask) -> Iterator[tuple[_Axis, _Axis]]:
 
 def _padded(image: Tensor, dtype: Any) -> Floats:
     """(3, h, w) in 0 to 1 as (h + 2, w + 2, 3) in the levels of `dtype`."""
-    return (sphere.pad(image, 1) * np.iinfo(dtype).max).permute(1, 2, 0).contiguous().numpy()
+    return as_table(image * np.iinfo(dtype).max)
 
 
 def _upsampled(padded: Floats, down: _Axis, across: _Axis) -> Any:
@@ -137,27 +138,29 @@ class _Detail:
     def __init__(self, layer: Layer, finished: Tensor, size: Size, dtype: Any) -> None:
         self.layer, self.dtype = layer, dtype
         sources = layer.sources
-        found = sources.frames_away != 0
-        cells = sources.pixels[found]
-        coarse = finished.flatten(1).index_copy(1, cells, sources.colours[:, found]).view_as(finished)
-        self.coarse = _padded(coarse, dtype)
-        self.away = sources.frames_away[found].numpy()
+        found = indices_of(sources.frames_away)
+        coarse = Scattered(sources.pixels[found]).written(sources.colours.index_select(1, found), finished[:, None])
+        self.coarse = _padded(coarse[:, 0], dtype)
+        found = indices_of((sources.frames_away != 0) & (layer.weight.abs() > _FAINT))
+        cells, self.away, weight = (
+            field.index_select(0, found).numpy() for field in (sources.pixels, sources.frames_away, layer.weight)
+        )
 
         # Where each cell's centre lies in its source, and how far that moves for one cell east and one south.
-        centre, *edges = sphere.direction_to_pixel(sources.directions[:, found], size)
+        centre, *edges = sphere.direction_to_pixel(sources.directions.index_select(1, found), size)
         steps, width = torch.stack(edges) - centre, size[1]
         steps[..., 0] = (steps[..., 0] + width / 2) % width - width / 2
         self.centre, self.east, self.south = (part.numpy() for part in (centre, *(2 * steps)))
 
-        weight, rows = layer.weight[found].numpy().copy(), self.centre[:, 1]
-        for away in np.unique(self.away).tolist():  # only the rows round a frame's holes were kept
-            kept = layer.stored(away).rows
-            weight[(self.away == away) & ((rows < kept.start - 1) | (rows > kept.stop))] = 0
-        useful = np.flatnonzero(abs(weight) > _FAINT)
+        # Only the rows round a frame's holes were kept.
+        distinct, which = np.unique(self.away, return_inverse=True)
+        kept = [layer.stored(away).rows for away in distinct.tolist()]
+        top, bottom = np.array([(rows.start - 1, rows.stop) for rows in kept], int).reshape(-1, 2)[which].T
+        useful = np.flatnonzero((top <= self.centre[:, 1]) & (self.centre[:, 1] <= bottom))
         self.index = np.full(size_of(finished), -1)  # of each cell among the sources
-        self.index.flat[cells.numpy()[useful]] = useful
+        self.index.flat[cells[useful]] = useful
         weights = np.zeros(size_of(finished), np.float32)
-        weights.flat[cells.numpy()[useful]] = weight[useful]
+        weights.flat[cells[useful]] = weight[useful]
         self.weight = sphere.pad(torch.from_numpy(weights), 1).numpy()
 
     def add_to(self, colours: Floats, down: _Axis, across: _Axis) -> None:
