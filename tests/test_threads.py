@@ -1,12 +1,16 @@
 """Work in other threads behaves as it would in the caller's."""
 
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
+import cv2
 import pytest
 import torch
 from helpers import pan
+from hypothesis import given
+from hypothesis import strategies as st
 
 import daovi_lab as dl
 from daovi_lab._support import process, threads
@@ -58,3 +62,30 @@ def test_only_the_commands_own_heap_is_trimmed(monkeypatch, ours):
     monkeypatch.setattr(process, "_process_is_ours", ours)
     dl.inpaint(pan(2, 64), nadir=30, method="propagate")
     assert glibc.malloc_trim.called == ours
+
+
+@given(st.sets(st.integers(0, 60)), st.sampled_from([(8, 16), (152, 304), (960, 1920)]))
+def test_batches_hold_each_frame_once_and_stay_within_their_size(times, size):
+    batches = threads.batches(sorted(times), size)
+    assert [t for batch in batches for t in batch] == sorted(times)
+    assert all(len(batch) == 1 or len(batch) * size[0] * size[1] <= threads.BATCH_PIXELS for batch in batches)
+
+
+def test_opencv_gets_its_threads_back_after_nested_maps_and_after_an_error():
+    usual = cv2.getNumThreads()
+    cv2.setNumThreads(3)
+    try:
+        inside = threads.parallel_map(lambda _: threads.parallel_map(lambda _: cv2.getNumThreads(), [0]), range(3))
+        with pytest.raises(ZeroDivisionError):
+            threads.parallel_map(lambda number: 1 / number, [1, 0])
+        assert (inside, cv2.getNumThreads()) == ([[1]] * 3, 3)
+    finally:
+        cv2.setNumThreads(usual)
+
+
+def test_a_prefetched_stream_that_is_dropped_leaves_no_thread():
+    before, stream = set(threading.enumerate()), threads.prefetched(itertools.count(), 4)
+    assert [next(stream), next(stream)] == [0, 1]
+    assert set(threading.enumerate()) > before
+    del stream
+    assert set(threading.enumerate()) <= before

@@ -12,6 +12,7 @@ from helpers import flow_error, hole_psnr, pan, panorama, rotation_flow
 
 import daovi_lab as dl
 from daovi_lab import media, motion, nets, scenes, sphere
+from daovi_lab._support import threads
 from daovi_lab._support.settings import Settings
 from daovi_lab.removal import propagate
 from daovi_lab.removal.completion import complete_with_planes
@@ -127,3 +128,36 @@ def test_a_command_that_has_loaded_triton_ends_quietly():
         pytest.skip("this build of torch has no Triton")
     code = "from daovi_lab._support.process import tune_for_video; tune_for_video(); import torch._dynamo, triton"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stderr == ""
+
+
+def test_a_command_that_skips_teardown_still_reports_and_runs_its_exit_handlers(tmp_path):
+    cv2.imwrite(str(tmp_path / "in.png"), pan(1)[0])
+    code = "import atexit; from daovi_lab import cli; atexit.register(print, 'handled'); cli.script()"
+    words = [sys.executable, "-c", code, "inpaint", "in.png", "--nadir", "20", "--method", "telea", "-o", "out.png"]
+    first, second = (subprocess.run(words, cwd=tmp_path, capture_output=True, text=True) for _ in range(2))
+    assert (first.returncode, first.stderr) == (0, "")
+    assert first.stdout.startswith("Wrote out.png") and first.stdout.endswith("handled\n")
+    assert second.returncode == 1 and "exists" in second.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.png", "out.png"]
+
+
+@pytest.mark.parametrize("quick", [False, True])
+def test_a_batch_of_pairs_is_measured_as_each_pair_alone(quick):
+    """One step turns little and the others much, so that a quick batch takes both ways."""
+    sharp, holes = panorama(912), torch.stack([sphere.cap(SIZE, 15, 20 * t, 0) for t in range(4)])
+    frames = sphere.resize(torch.stack([sharp.roll(columns, -1) for columns in (0, 20, 21, 50)]), SIZE)
+    for t, together in enumerate(motion.measure_batch(frames, holes, motion.dis, quick=quick)):
+        (alone,) = motion.measure_batch(frames[t : t + 2], holes[t : t + 2], motion.dis, quick=quick)
+        for a, b in zip(together, alone, strict=True):
+            torch.testing.assert_close(a.rotation, b.rotation, atol=1e-4, rtol=0)
+            assert flow_error(a.flow, b.flow).mean() < 0.005
+            assert a.correlation == pytest.approx(b.correlation, abs=1e-3)
+
+
+@pytest.mark.parametrize("working_width", [256, 128])
+def test_the_size_of_a_batch_does_not_change_the_result(monkeypatch, working_width):
+    frames = pan(9, 256, step=6)
+    holes = np.stack([sphere.cap((128, 256), 15, 170 + 4 * t, 10 * t).numpy() & (t != 4) for t in range(9)])
+    batched = dl.inpaint(frames, holes, fill="smooth", working_width=working_width).after
+    monkeypatch.setattr(threads, "BATCH_PIXELS", 1)
+    assert hole_psnr(dl.inpaint(frames, holes, fill="smooth", working_width=working_width).after, batched, holes) > 50

@@ -59,6 +59,12 @@ def test_the_cpu_shortcuts_equal_torchs_own_functions():
     torch.testing.assert_close(_shortcuts.average_blocks(planes, 2, 3), torch.nn.functional.avg_pool2d(planes, (2, 3)))
     doubled = torch.nn.functional.interpolate(planes, scale_factor=2, mode="bilinear")
     torch.testing.assert_close(_shortcuts.upsample_padded(planes, 2, 2), doubled[..., 2:-2, 2:-2])
+    with_gradients = planes.clone().requires_grad_()  # which takes torch's own way
+    torch.testing.assert_close(_shortcuts.blur_padded(planes), _shortcuts.blur_padded(with_gradients))
+    torch.testing.assert_close(
+        _shortcuts.upsample_padded(planes, 3, 4), _shortcuts.upsample_padded(with_gradients, 3, 4), atol=1e-4, rtol=0
+    )
+    assert torch.equal(_shortcuts.as_float(planes > 0.5), (planes > 0.5).float())
     assert torch.equal(_shortcuts.interleave(*planes[0]), torch.stack([*planes[0]], -1))
 
 

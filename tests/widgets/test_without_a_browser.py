@@ -202,3 +202,16 @@ def test_a_studio_exports_at_the_clips_own_size_and_never_over_the_clip(tmp_path
         studio.export(tmp_path, overwrite=True)
     assert list(studio.preview(1).layers) == ["before", "draft"]
     assert "<img" in studio._repr_mimebundle_()["text/html"]
+
+
+def test_the_draft_of_an_edit_is_made_once_and_never_serves_another(monkeypatch):
+    made, draft = [], previews.draft
+    monkeypatch.setattr(previews, "draft", lambda *given: made.append(given[1:3]) or draft(*given))
+    studio, other = dl.Studio(pan(8, step=4), recipe=DISC), DISC.model_copy(update={"grow": 5})
+    studio._on_survey(studio.recipe, 3)
+    studio.preview(3)
+    assert len(made) == 1
+    studio.preview(4)
+    studio.recipe = other
+    studio.preview(4)
+    assert [(recipe.grow, frame) for recipe, frame in made] == [(DISC.grow, 3), (DISC.grow, 4), (5, 4)]
