@@ -4,6 +4,7 @@ import statistics
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -57,7 +58,12 @@ def studio(folder: Path, _: Namespace) -> Iterator[Row]:
     recipe.save(folder / "mask.json")
     job = timed(lambda: dl.inpaint(clip, recipe))
     in_python = dl.Studio(clip, folder / "mask.json")
-    yield Row("A draft, function", timed(lambda: in_python.preview(50), 5), job, "the whole job")
+    yield Row(
+        "A draft, function",
+        statistics.median(timed(partial(in_python.preview, t)) for t in range(48, 53)),
+        job,
+        "the whole job",
+    )
     yield Row("A frame in full, function", timed(lambda: in_python.preview(50, full=True)), job, "the whole job")
 
     with server(folder) as lab, chromium() as browser, watched_page(browser) as page:

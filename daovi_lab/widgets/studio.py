@@ -6,7 +6,7 @@ from concurrent.futures import CancelledError
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from threading import Event
+from threading import Event, Lock
 from typing import Any
 
 import torch
@@ -59,6 +59,7 @@ class Studio(WithStill, Scripted):
         self._jobs: dict[str, Event] = {}  # by ticket. Setting the event ends the job.
         self._tracks: dict[str, Track] = {}  # by the prompts that they were found for
         self._last_draft: dict[tuple[str, int], previews.Preview] = {}  # by its recipe and frame
+        self._drafting = Lock()
         self._written: dict[Path, str] = {}  # files that Save may replace unasked, while they have this `_version`
         if unsuited := {"grow", "nadir", "bridge", "adapt", "plate", "logo", "shadows"} & settings.keys():
             raise InputError(f"the studio takes no {min(unsuited)}: it previews the recipe as drawn")
@@ -149,8 +150,9 @@ class Studio(WithStill, Scripted):
         if full:
             return previews.in_full(self._footage, recipe, frame, self._settings)
         subject = (recipe.model_dump_json(), frame)
-        draft = self._last_draft.get(subject) or previews.draft(self._thumbnails, recipe, frame, self._settings)
-        self._last_draft = {subject: draft}
+        with self._drafting:  # the same draft may be under way
+            draft = self._last_draft.get(subject) or previews.draft(self._thumbnails, recipe, frame, self._settings)
+            self._last_draft = {subject: draft}
         return draft
 
     def _export(self, recipe: Recipe, folder: Path, overwrite: bool) -> None:

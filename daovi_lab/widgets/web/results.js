@@ -73,7 +73,7 @@ class Follower {
 /** Keeps the preview and the clip's figures up to date. `fill` is the preview, once there is one. */
 class Previewer {
   constructor(studio) {
-    Object.assign(this, { studio, isOn: false, fill: null, inFull: null, surveyed: null });
+    Object.assign(this, { studio, isOn: false, fill: null, inFull: null, surveying: null, surveyed: null });
     this.figures = element("span");
     this.toggle = button("Preview", "A quick draft of the fill, made again after each change", () => {
       this.turn(!this.isOn, false);
@@ -100,7 +100,8 @@ class Previewer {
     if (!isOn) studio.say("");
     else if (isDue && error) studio.say(`There is no preview until the clicks are followed: ${error}`, true);
     else if (isDue) studio.say("The preview comes once the clicked object has been followed…");
-    this.update(0);
+    // A survey starts with the draft, which is worth waiting for.
+    this.update(0, isOn && !full && this.surveying === this.subject);
   }
 
   edited() {
@@ -113,19 +114,19 @@ class Previewer {
   }
 
   /** Once things are quiet, ask for the preview if one is wanted, and then for the clip's figures. */
-  update(delay = QUIET) {
-    this.stop();
+  update(delay = QUIET, keepSurvey = false) {
+    this.stop(keepSurvey);
     if (!this.isSurveyed) this.figures.textContent = "";
     this.fill = null;
     this.studio.refresh();
     if (!this.studio.follower.isDue) this.timer = setTimeout(() => (this.isOn ? this.preview() : this.survey()), delay);
   }
 
-  stop() {
+  stop(keepSurvey = false) {
     clearTimeout(this.timer);
     this.timer = null;
     this.studio.kernel.forget("preview");
-    this.studio.kernel.forget("survey");
+    if (!keepSurvey) this.studio.kernel.forget("survey");
   }
 
   preview() {
@@ -153,6 +154,7 @@ class Previewer {
     if (this.isSurveyed) return;
     const { studio } = this;
     const [{ committed: drawing, frame }, end] = [studio.editor, studio.timeline.count - 1];
+    this.surveying = this.subject;
     this.figures.textContent = "Finding what other frames see…";
     studio.kernel.ask("survey", { drawing, frame }, ({ span = [0, end], coverage, unseen, error }) => {
       const [first, last] = (this.surveyed = span);
