@@ -10,6 +10,7 @@ from .coordinates import pixel_grid, size_of, wrap_pixel
 
 LARGE_PICTURE = 2**20  # pixels
 _BINOMIAL = np.array([1, 2, 1], np.float32) / 4
+_TALL = 4096  # rows
 _PATCH_SIDE = 4  # the pixels that bicubic interpolation reads along each axis
 
 
@@ -51,7 +52,8 @@ def average_blocks(planes: Tensor, rows: int, columns: int) -> Tensor:
 
 def upsample_padded(padded: Tensor, rows: int, columns: int) -> Tensor:
     """Upsample (B, C, H + 2, W + 2) bilinearly by whole factors, and drop the padding: (B, C, rows H, columns W)."""
-    if _suits_opencv(padded):
+    # OpenCV's positions are float32. Halves and quarters are exact, but thirds are not, far down a tall picture.
+    if _suits_opencv(padded) and (rows.bit_count() == 1 or padded[..., 0].numel() <= _TALL):
         tall = cv2.resize(padded.flatten(0, 2).numpy(), None, fx=columns, fy=rows)
         upsampled = torch.from_numpy(tall).unflatten(0, (*padded.shape[:2], -1))
     else:
