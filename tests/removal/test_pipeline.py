@@ -184,7 +184,7 @@ def test_only_a_window_of_frames_is_alive_at_once(monkeypatch):
     method = Method.load(Settings(), dl.media.from_array(frames))
     for _ in pipeline.fill_holes(((frame, disc(frames, 30)) for frame in frames), method, done.append):
         alive.append(sum(copy() is not None for copy in copies))
-    assert max(alive) <= 10
+    assert max(alive) <= 9 + buffering.DOWNSAMPLED_AT_ONCE
     assert sum(done) == 50
 
 

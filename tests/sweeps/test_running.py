@@ -161,7 +161,7 @@ def test_the_smoke_sweep_shares_its_data_and_plain_papermill_repeats_its_figures
     assert counts == {
         "clip": 3,
         "test": 1,
-        "pair": 2 * 3 * 7,
+        "pair": 2 * 3 * 2,  # a clip's seven pairs are two batches
     }  # the networks share their flow; `propagate` has the quick one
     first, second = (run.figures for run in results.arms["without ODAFP"])
     assert first != second
